@@ -1,0 +1,27 @@
+"""Catch the silent drift when a CNN moves between frameworks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convcheck.commands.check import check as check
+    from convcheck.errors import ConvcheckError as ConvcheckError
+    from convcheck.results import Finding as Finding
+    from convcheck.results import ModelResult as ModelResult
+
+__version__ = "0.1.0"
+
+# Imported on first use: onnx takes most of a second, and every pytest run loads this package.
+_HOMES = {
+    "check": "commands.check",
+    "ConvcheckError": "errors",
+    "Finding": "results",
+    "ModelResult": "results",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'convcheck' has no attribute '{name}'")
+    return getattr(import_module(f"convcheck.{_HOMES[name]}"), name)

@@ -1,0 +1,33 @@
+"""Finds a framework by name, among the built-in ones and the plugins."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from convcheck.errors import ConvcheckError, unknown
+from convcheck.geometry import Framework
+from convcheck.geometry.caffe import Caffe
+from convcheck.geometry.pytorch import PyTorch
+from convcheck.geometry.tensorflow import TensorFlow
+
+ENTRY_POINTS = "convcheck.frameworks"
+BUILT_IN: dict[str, Framework] = {kind.name: kind() for kind in (Caffe, TensorFlow, PyTorch)}
+
+
+@cache
+def framework(name: str) -> Framework:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    from importlib.metadata import entry_points  # slow, and most runs need no plugin
+
+    plugins = entry_points(group=ENTRY_POINTS)
+    if name not in plugins.names:
+        raise unknown("target", name, [*BUILT_IN, *sorted(plugins.names)])
+    try:
+        found = plugins[name].load()()
+    except Exception as error:
+        raise ConvcheckError(f"the plugin for target '{name}' failed to load: {error!r}") from error
+    if not isinstance(found, Framework):
+        raise ConvcheckError(f"the plugin for target '{name}' is not a Framework subclass")
+    found.name, found.title = name, getattr(found, "title", name)
+    return found

@@ -1,0 +1,87 @@
+"""TensorFlow, Keras and LiteRT: VALID or SAME, with the odd cell last."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from convcheck.geometry.framework import Framework, first_exact
+from convcheck.geometry.margins import input_margins, needs_rescaling, slices, transposed_starts
+from convcheck.geometry.windows import Axis, Ints, Kernel, Kind, Windows, exact
+
+
+@dataclass(frozen=True)
+class TensorFlowPadding:
+    padding: str
+    output_size: Ints | None = None  # of a transposed convolution; None is Keras's default
+
+    def windows(self, kernel: Kernel, sizes: Ints) -> Windows:
+        if kernel.kind is not Kind.DECONV:
+            return Windows(kernel.kind, tuple(map(self._forward, kernel.over(sizes))))
+        outputs = self.output_size or tuple(map(self._keras_size, kernel.over(sizes)))
+        # The crop is what the forward convolution would pad at the output size.
+        forward = map(self._forward, kernel.over(outputs))
+        axes = (a._replace(size=n, output=a.size) for a, n in zip(forward, sizes, strict=True))
+        return Windows(kernel.kind, tuple(axes))
+
+    def _forward(self, axis: Axis) -> Axis:
+        if self.padding == "SAME":
+            return axis.split(max(axis.same_total(), 0)).floored()
+        return axis.giving(max(0, axis.floored().output))
+
+    def _keras_size(self, axis: Axis) -> int:
+        spill = max(axis.extent - axis.stride, 0) if self.padding == "VALID" else 0
+        return axis.size * axis.stride + spill
+
+
+VALID, SAME = TensorFlowPadding("VALID"), TensorFlowPadding("SAME")
+
+
+class TensorFlow(Framework):
+    name = "tensorflow"
+    title = "TensorFlow"
+
+    def read(self, layer: Windows) -> TensorFlowPadding:
+        return VALID if not layer.padded or first_exact(layer, [VALID]) else SAME
+
+    def lacks(self, layer: Windows) -> str | None:
+        # Only tf.nn.pool dilates, and it takes neither strides nor SAME with that.
+        if layer.kind.pools and layer.dilated:
+            plain = max(layer.kernel.stride) == 1 and first_exact(layer, [VALID])
+            return None if plain else "dilated pooling with a stride or padding"
+        return None
+
+    def advise(self, layer: Windows) -> str | None:
+        if self.lacks(layer):
+            return None
+        if first_exact(layer, [SAME]):
+            return 'padding="SAME" is exact here; use it instead of "VALID".'
+        if layer.kind is Kind.DECONV:
+            return _transposed_port(layer)
+        margins = [(before, max(after, 0)) for before, after in input_margins(layer)]
+        fill = ", constant_values=x.dtype.min" if layer.kind is Kind.MAX else ""
+        advice = f'x = tf.pad(x, {_paddings(margins)}{fill}), then padding="VALID"'
+        if needs_rescaling(layer):
+            counted = "the padded input" if layer.counts_padding else "the input"
+            advice += f", then divide by the same pool of a mask that is 1 over {counted}"
+        return advice + "."
+
+
+def _paddings(margins: list[tuple[int, int]]) -> list[list[int]]:
+    return [[0, 0], *map(list, margins), [0, 0]]
+
+
+def _transposed_port(layer: Windows) -> str:
+    for padding in ("SAME", "VALID"):
+        explicit = TensorFlowPadding(padding, layer.outputs).windows(layer.kernel, layer.sizes)
+        forward = TensorFlowPadding(padding).windows(
+            layer.kernel._replace(kind=Kind.CONV), layer.outputs
+        )
+        if forward.outputs == layer.sizes and exact(layer, explicit):
+            shape = ", ".join(map(str, ["N", *layer.outputs, "C"]))
+            return (
+                f'tf.nn.conv_transpose with padding="{padding}", output_shape=[{shape}] is exact.'
+            )
+    margins = list(input_margins(layer))
+    crop = slices(layer, transposed_starts(layer))
+    pad = f"x = tf.pad(x, {_paddings(margins)}), then " if any(map(any, margins)) else ""
+    return f'{pad}padding="VALID", then crop: y = y[:, {crop}, :].'

@@ -1,0 +1,12 @@
+"""Bounds that keep a small file from costing unbounded time or memory."""
+
+NODES = 1_000_000  # with functions inlined, and loop bodies counted each time they are read
+SUBGRAPH_DEPTH = 24
+RANK = 16
+DIMENSION = 2**31 - 1
+KERNEL = 2**16  # for each of a layer's dilated kernel, stride and pads, on each axis
+SIZE_CASES = 50_000  # distinct input sizes at which one layer is judged
+
+MEMORY = 2**30  # bytes of activations in one run
+LAYER_CELLS = 2**22  # cells of a seeded operand
+LOOP_SECONDS = 3.0  # for a model with a Loop, on top of a second for each 10^9 multiplications
