@@ -1,0 +1,21 @@
+"""Options in, exit code out."""
+
+import gc
+import sys
+
+from convcheck.cli import terminal
+from convcheck.cli.app import app
+from convcheck.errors import reason
+
+
+def main() -> None:
+    # A run is short and builds few cycles, so looking for them often only costs time.
+    gc.set_threshold(200_000)
+    terminal.prepare()
+    try:
+        app(prog_name="convcheck")
+    except Exception as error:  # left alone it would exit 1, which reads as a finding
+        terminal.complain(reason(error))
+        sys.exit(2)
+    finally:
+        gc.freeze()  # spares the sweep of every object at exit

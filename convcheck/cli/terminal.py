@@ -1,0 +1,79 @@
+"""Standard output and standard error. rich is loaded only for a terminal."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from convcheck.reports.page import Page
+from convcheck.reports.phrases import printable
+
+_PATIENCE = 1.5  # seconds before a progress bar appears
+
+
+def prepare() -> None:
+    """A name that the terminal cannot spell must not end the run."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def show(report: Page | str) -> None:
+    """A page is for a person, in the terminal's encoding; any other report is UTF-8."""
+    try:
+        if isinstance(report, str):
+            sys.stdout.flush()
+            sys.stdout.buffer.write(report.encode(errors="backslashreplace"))
+        elif sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+            from rich.console import Console
+            from rich.text import Text
+
+            lines = (Text.assemble(*spans) for spans in report.lines)
+            Console(soft_wrap=True).print(Text("\n").join(lines), end="\n" * bool(report.lines))
+        else:
+            sys.stdout.write(str(report))
+        sys.stdout.flush()
+    except OSError as error:
+        # Without this, Python would try the same write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(
+            error, BrokenPipeError
+        ):  # a reader that has seen enough changes no verdict
+            raise
+
+
+def complain(message: str) -> None:
+    print(f"convcheck: error: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[Path], None]]:
+    """Yields a function to call as each model starts."""
+    if not sys.stderr.isatty():
+        yield lambda path: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("", total=total if total > 1 else None, completed=-1)
+    timer = threading.Timer(_PATIENCE, bar.start)
+    timer.start()
+    try:
+        yield lambda path: bar.update(task, advance=1, description=printable(path.name))
+    finally:
+        timer.cancel()
+        timer.join()
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,1 @@
+"""One module a command: each reads, judges, confirms, and returns results."""

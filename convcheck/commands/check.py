@@ -1,0 +1,131 @@
+"""`check`: read, judge, confirm."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from convcheck import readers
+from convcheck import request as requests
+from convcheck.confirm import inputs, runs
+from convcheck.graph.facts import Array
+from convcheck.layers import Shapes, known, spell
+from convcheck.readers import Source
+from convcheck.readers.model import Model
+from convcheck.request import GivenShapes, Request
+from convcheck.results import Drift, ModelResult
+from convcheck.rules.judging import Judgement
+from convcheck.rules.verdict import Panel
+from convcheck.runtimes import FailedMidway
+from convcheck.sizes.choose import Space, choose
+from convcheck.sizes.sweep import sweep
+
+_SIZES_TRIED = 4
+
+
+def check(
+    model: Source,
+    *,
+    targets: Sequence[str] = (),
+    static: bool = False,
+    input_shapes: GivenShapes | None = None,
+    data: inputs.Data = (),
+    weights: str | os.PathLike[str] | None = None,
+    pictures: bool = False,
+) -> ModelResult:
+    """Find the layers of a model that another framework would compute differently.
+
+    `model` is a path or a ModelProto, which is not changed. `pictures` also measures the heat
+    maps and the drift by depth. Raises ConvcheckError if the model cannot be checked.
+    """
+    asked = requests.parse(input_shapes or {})
+    loaded = readers.read(model, weights, asked)
+    panel = Panel.of([targets] if isinstance(targets, str) else targets, loaded.native)
+    request = requests.match(asked, loaded.inputs)
+    arrays, spare = inputs.match(inputs.load(data), loaded.inputs, requests.fixed(request))
+    hints = {name: array.shape for name, array in arrays.items()}
+    judgement = judge(loaded, panel, choose(loaded, request, hints))
+    notes = [*loaded.notes, *(f"--data holds '{name}', which is not an input." for name in spare)]
+    findings = [claim.finding for claim in judgement.claims]
+    drift: list[Drift] = []
+    if not static and loaded.layers:
+        judgement, run, remarks = _run(judgement, request, arrays, pictures)
+        first = (judgement.space.trace, run)
+        findings, drift = runs.confirm(
+            loaded, first, judgement.claims, panel.frameworks, arrays, pictures
+        )
+        notes += remarks
+    return ModelResult(
+        "<ModelProto>" if isinstance(model, ModelProto) else os.fspath(model),
+        inputs=judgement.space.base,
+        targets={framework.name: framework.title for framework in panel.frameworks},
+        layers=tuple(judgement.layers),
+        findings=tuple(findings),
+        drift=tuple(drift),
+        sizes=judgement.sizes,
+        notes=(*_notes(judgement), *notes),
+    )
+
+
+def judge(model: Model, panel: Panel, space: Space) -> Judgement:
+    return Judgement(model, panel, space, sweep(model, space))
+
+
+def _run(
+    judgement: Judgement, request: Request, data: Mapping[str, Array], pictures: bool
+) -> tuple[Judgement, runs.Attempt, list[str]]:
+    """Run the model as written, and judge it again if that shows sizes that we did not have."""
+    model, panel = judgement.model, judgement.panel
+
+    def attempt(judged: Judgement) -> runs.Attempt:
+        return runs.attempt(model, judged.space.trace, judged.claims, data, pictures)
+
+    run = attempt(judgement)
+    failed: list[Shapes] = [judgement.space.base]
+    while (
+        isinstance(run.failure, FailedMidway)
+        and judgement.space.chosen
+        and len(failed) < _SIZES_TRIED
+    ):
+        hints = {name: array.shape for name, array in data.items()}
+        space = choose(model, request, hints, failed)
+        failed.append(space.base)
+        if runs.attempt(model, space.trace, [], data, False).seen:
+            judgement = judge(model, panel, space)
+            run = attempt(judgement)
+    if run.seen is None:
+        return judgement, run, [f"The whole model was not run: {str(run.failure).rstrip('.')}."]
+    notes = ["There are no weights, so it ran on seeded ones."] if model.seeded_weights else []
+    computed = {key: run.trace.tensors[key][0].shape for key in run.seen.shapes}
+    surprises = {key: shape for key, shape in run.seen.shapes.items() if shape != computed[key]}
+    if surprises:
+        wrong = [key for key in surprises if known(computed[key]) is not None]
+        notes += [
+            f"'{key[1]}' ran as {spell(surprises[key])}, not {spell(computed[key])} as computed;"
+            " the measured sizes were judged."
+            for key in wrong[:1]
+        ]
+        space = replace(judgement.space, trace=model.trace([judgement.space.base], run.seen.shapes))
+        judgement = Judgement(model, panel, space, [] if wrong else judgement.lines)
+        run = attempt(judgement) if judgement.claims else run
+    return judgement, run, notes
+
+
+def _notes(judgement: Judgement) -> list[str]:
+    space, panel, notes = judgement.space, judgement.panel, []
+    if space.chosen:
+        where = ", ".join(f"{name} {spell(shape)}" for name, shape in space.base.items())
+        notes.append(
+            f"The input size is dynamic; shapes are shown at {where}. --input-shape sets another."
+        )
+    if misfit := space.trace.misfits.get(0):
+        notes.append(f"Shapes stop fitting at {misfit}.")
+    if panel.native == "tensorflow" and not panel.named:
+        notes.append(
+            "With no --target, a TFLite model can only get warnings."
+            " Use --target caffe or --target pytorch."
+        )
+    return notes

@@ -1,0 +1,1 @@
+"""Measures findings in onnxruntime: each layer both ways, then the whole model."""

@@ -1,0 +1,1 @@
+"""`check` as a team runs it: many models, with configuration, ignores and a baseline."""

@@ -1,0 +1,191 @@
+"""Settings from `[tool.convcheck]` in pyproject.toml, or from convcheck.toml."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase, translate
+from pathlib import Path
+from typing import Any, TypeVar
+
+from convcheck import request
+from convcheck.errors import ConvcheckError, about, unknown
+from convcheck.files import relative
+from convcheck.frameworks import framework
+from convcheck.results import Finding, Severity
+from convcheck.rules.registry import RULES
+
+T = TypeVar("T")
+_MODEL_KEYS = ("targets", "input-shapes", "static", "ignore")
+_TOP_KEYS = (*_MODEL_KEYS, "fail-on", "baseline", "exclude", "models")
+_TYPE_NAMES = {list: "a list", dict: "a table", str: "a string", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Ignore:
+    rule: str
+    layer: str = "*"
+    reason: str = ""
+    origin: str = "--ignore"
+
+    def __post_init__(self) -> None:
+        if self.rule not in RULES:
+            raise unknown("rule", self.rule, RULES)
+
+    @classmethod
+    def parse(cls, text: str, origin: str = "--ignore") -> Ignore:
+        rule, _, layer = text.partition(":")
+        return cls(rule, layer or "*", origin=origin)
+
+    def covers(self, finding: Finding) -> bool:
+        names = (finding.layer, finding.output)
+        return finding.rule == self.rule and (
+            self.layer in names or any(fnmatchcase(name, self.layer) for name in names)
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves the choice to whatever these settings are laid over."""
+
+    targets: tuple[str, ...] | None = None
+    static: bool | None = None
+    fail_on: Severity | None = None
+    baseline: Path | None = None
+    input_shapes: request.Request = field(default_factory=dict)
+    ignore: tuple[Ignore, ...] = ()
+
+    def over(self, base: Settings) -> Settings:
+        chosen = {
+            f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None
+        }
+        # A shape for "the only input" and one for that input by name cannot both stand.
+        mixes = "" not in self.input_shapes and not (self.input_shapes and "" in base.input_shapes)
+        chosen["input_shapes"] = (base.input_shapes if mixes else {}) | self.input_shapes
+        chosen["ignore"] = base.ignore + self.ignore
+        return replace(base, **chosen)
+
+
+@dataclass(frozen=True)
+class Config:
+    folder: Path = Path()
+    settings: Settings = field(default_factory=Settings)
+    models: Mapping[str, Settings] = field(default_factory=dict)  # by glob; later ones win
+    exclude: tuple[str, ...] = ()
+
+    def for_model(self, path: Path) -> Settings:
+        settings = self.settings
+        for glob, section in self.models.items():
+            if self._matches(path, glob):
+                settings = section.over(settings)
+        return settings
+
+    def excludes(self, path: Path) -> bool:
+        return any(self._matches(path, glob) for glob in self.exclude)
+
+    def _matches(self, path: Path, glob: str) -> bool:
+        """A glob may name the file or a folder above it; with no slash, at any depth."""
+        parts = relative(path, self.folder).split("/")
+        glob = glob.replace("\\", "/").removeprefix("./").rstrip("/")
+        pattern = re.compile(translate(glob.replace("**/", "*")))
+        prefixes = ["/".join(parts[: end + 1]) for end in range(len(parts))]
+        return any(map(pattern.match, prefixes if "/" in glob else parts))
+
+
+def load(path: Path) -> Config | None:
+    """None for a pyproject.toml with no section of ours."""
+    with about(path):
+        try:
+            table = tomllib.loads(path.read_text("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise ConvcheckError("not UTF-8 text; save it as UTF-8") from None
+        except (ValueError, RecursionError) as error:
+            raise ConvcheckError(f"not valid TOML: {error}") from None
+        tools = table.get("tool")
+        if isinstance(tools, dict) and "convcheck" in tools:
+            return parse(_typed(tools, "convcheck", dict) or {}, path)
+        return None if path.name == "pyproject.toml" else parse(table, path)
+
+
+def candidates(folder: Path) -> Iterator[Path]:
+    """Configuration files from a folder upward, the nearest first."""
+    folder = folder.resolve()
+    paths = (
+        above / name
+        for above in (folder, *folder.parents)
+        for name in ("convcheck.toml", "pyproject.toml")
+    )
+    return filter(Path.is_file, paths)
+
+
+def parse(table: Mapping[str, Any], path: Path) -> Config:
+    sections = _typed(table, "models", dict) or {}
+    models = {
+        glob: _settings(
+            _typed(sections, glob, dict) or {}, _MODEL_KEYS, path, f"{path.name}, for {glob}"
+        )
+        for glob in sections
+    }
+    return Config(
+        path.parent,
+        _settings(table, _TOP_KEYS, path, path.name),
+        models,
+        _strings(table, "exclude") or (),
+    )
+
+
+def _typed(table: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
+    value = table.get(key)
+    if value is not None and not isinstance(value, kind):
+        raise ConvcheckError(f"'{key}' must be {_TYPE_NAMES[kind]}")
+    return value
+
+
+def _strings(table: Mapping[str, Any], key: str) -> tuple[str, ...] | None:
+    values = _typed(table, key, list)
+    if values is not None and not all(isinstance(value, str) for value in values):
+        raise ConvcheckError(f"'{key}' must be a list of strings")
+    return None if values is None else tuple(values)
+
+
+def _only(table: Mapping[str, Any], keys: tuple[str, ...]) -> None:
+    for key in table:
+        if key not in keys:
+            raise unknown("key", key, keys)
+
+
+def _settings(table: Mapping[str, Any], keys: tuple[str, ...], path: Path, origin: str) -> Settings:
+    _only(table, keys)
+    targets, baseline = _strings(table, "targets"), _typed(table, "baseline", str)
+    for target in targets or ():
+        framework(target)
+    fail_on = table.get("fail-on")
+    if fail_on not in (None, "error", "warning"):
+        raise unknown("fail-on level", str(fail_on), ["error", "warning"])
+    shapes = _typed(table, "input-shapes", dict) or {}
+    if not all(isinstance(shape, str | list) for shape in shapes.values()):
+        raise ConvcheckError(
+            "'input-shapes' must give a list of sizes for each input; quote a name with dots"
+        )
+    return Settings(
+        targets,
+        _typed(table, "static", bool),
+        fail_on,
+        path.parent / baseline if baseline else None,
+        request.parse(shapes),
+        tuple(_ignore(entry, origin) for entry in _typed(table, "ignore", list) or ()),
+    )
+
+
+def _ignore(entry: object, origin: str) -> Ignore:
+    if isinstance(entry, str):
+        return Ignore.parse(entry, origin)
+    if isinstance(entry, dict):
+        _only(entry, ("rule", "layer", "reason"))
+        if rule := _typed(entry, "rule", str):
+            return Ignore(
+                rule, _typed(entry, "layer", str) or "*", _typed(entry, "reason", str) or "", origin
+            )
+    raise ConvcheckError('each ignore must be "RULE:LAYER" or a table with a rule')

@@ -1,0 +1,1 @@
+"""ONNX graphs: their structure, their window operators, and the size of every tensor."""

@@ -1,0 +1,172 @@
+"""A graph's nodes in running order, with their subgraphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from convcheck import limits
+from convcheck.errors import ConvcheckError
+from convcheck.layers import Key
+
+
+def opsets_of(model: ModelProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in model.opset_import}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
+    """A graph and all its subgraphs, the innermost first."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+    yield graph
+
+
+def tensors_in(graph: GraphProto) -> Iterator[TensorProto]:
+    """Every stored tensor: initializers and the values of Constant nodes, at any depth."""
+    yield from graph.initializer
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.TENSOR:
+                yield attribute.t
+            elif attribute.type == AttributeProto.GRAPH:
+                yield from tensors_in(attribute.g)
+
+
+class Node:
+    """A NodeProto's fields as Python values, which are far quicker to read again."""
+
+    def __init__(self, proto: NodeProto) -> None:
+        self.proto = proto
+        self.domain = _domain(proto.domain)
+        self.op = f"{self.domain}.{proto.op_type}" if self.domain else proto.op_type
+        self.inputs = tuple(proto.input)
+        self.outputs = tuple(proto.output)
+        self.bodies: dict[str, Scope] = {}
+
+    @property
+    def output(self) -> str:
+        return next(filter(None, self.outputs), "")
+
+    @property
+    def name(self) -> str:
+        name: str | bytes = self.proto.name  # protobuf hands over bytes that are not UTF-8
+        return name.decode(errors="replace") if isinstance(name, bytes) else name or self.output
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return {attribute.name: _value(attribute) for attribute in self.proto.attribute}
+
+    def input(self, position: int) -> str:
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def reads(self) -> set[str]:
+        """Its inputs, and the outer tensors that its subgraphs use."""
+        return {*filter(None, self.inputs)}.union(*(body.borrowed for body in self.bodies.values()))
+
+    def malformed(self, reason: str) -> ConvcheckError:
+        return ConvcheckError(f"node '{self.name}' ({self.op}) is malformed: {reason}")
+
+
+def _value(attribute: AttributeProto) -> Any:
+    kind = attribute.type
+    if kind == AttributeProto.INTS:
+        return tuple(attribute.ints)
+    if kind == AttributeProto.STRING:
+        return attribute.s.decode(errors="replace")
+    return None if attribute.ref_attr_name else helper.get_attribute_value(attribute)
+
+
+class Scope:
+    """One graph: the model's own, or a subgraph at `path`."""
+
+    def __init__(self, proto: GraphProto, path: str = "", parent: Scope | None = None) -> None:
+        self.proto, self.path, self.parent = proto, path, parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        if self.depth > limits.SUBGRAPH_DEPTH:
+            raise ConvcheckError(f"subgraphs nest more than {limits.SUBGRAPH_DEPTH} deep")
+        self.constants = {tensor.name: tensor for tensor in proto.initializer}
+        self.given = {*self.constants, *(value.name for value in proto.input)}
+        self.given.update(sparse.values.name for sparse in proto.sparse_initializer)
+        self.nodes = [self._node(node) for node in proto.node]
+        self.producers = {name: node for node in self.nodes for name in node.outputs if name}
+        self.borrowed: set[str] = set()
+        self._order()
+
+    def _node(self, proto: NodeProto) -> Node:
+        node = Node(proto)
+        for attribute in proto.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                path = "/".join(filter(None, [self.path, node.output, attribute.name]))
+                node.bodies[attribute.name] = Scope(attribute.g, path, self)
+        return node
+
+    def _order(self) -> None:
+        """Check that every tensor is made once, and sort the nodes if the file did not."""
+        ready, in_order = {"", *self.given}, True
+        for node in self.nodes:
+            for name in node.reads() if node.bodies else node.inputs:
+                if name in ready:
+                    continue
+                if name in self.producers:
+                    in_order = False
+                elif self.parent is None:
+                    raise node.malformed(f"nothing produces its input '{name}'")
+                else:
+                    self.borrowed.add(name)
+            for name in filter(None, node.outputs):
+                if name in ready:
+                    raise node.malformed(f"its output '{name}' is already defined")
+                if isinstance(name, bytes):
+                    raise ConvcheckError(f"the tensor name {name!r} is not UTF-8")
+                ready.add(name)
+        self.borrowed.update(value.name for value in self.proto.output if value.name not in ready)
+        if self.borrowed and self.parent is None:
+            raise ConvcheckError(f"nothing produces the model's output '{min(self.borrowed)}'")
+        if not in_order:
+            self._sort()
+
+    def _sort(self) -> None:
+        needs = {
+            node: [self.producers[name] for name in sorted(node.reads()) if name in self.producers]
+            for node in self.nodes
+        }
+        try:
+            self.nodes = list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            raise error.args[1][0].malformed("it is part of a cycle") from None
+
+    def walk(self) -> Iterator[tuple[Scope, Node]]:
+        """Every node at any depth, in running order."""
+        for node in self.nodes:
+            for body in node.bodies.values():
+                yield from body.walk()
+            yield self, node
+
+    def owner(self, name: str) -> Scope:
+        """The graph that defines a tensor visible from here."""
+        if self.parent is None or name in self.producers or name in self.given:
+            return self
+        return self.parent.owner(name)
+
+    def key(self, name: str) -> Key:
+        return self.owner(name).path, name
+
+    def producer(self, name: str) -> Node | None:
+        return self.owner(name).producers.get(name)
+
+    def stored(self, name: str) -> TensorProto | None:
+        """The initializer or Constant value of that name, if it is one."""
+        node = self.producer(name)
+        if node is not None and node.op == "Constant":
+            return node.attributes.get("value")
+        return self.owner(name).constants.get(name)

@@ -1,0 +1,67 @@
+"""What every reader gives the commands."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from convcheck.graph.facts import Array
+from convcheck.graph.nodes import Node
+from convcheck.layers import Input, Key, Layer, Shape, Shapes, Trace
+
+
+class Operation(NamedTuple):
+    """One layer, ready to run alone."""
+
+    node: Node
+    operands: list[Array | None]  # None is an input that is left out
+    opset: int
+
+
+@dataclass
+class Observation:
+    """What one run of the whole model showed."""
+
+    shapes: dict[Key, Shape] = field(default_factory=dict)
+    tensors: dict[str, Array] = field(default_factory=dict)
+    outputs: dict[str, Array] = field(default_factory=dict)
+
+
+class Model(ABC):
+    inputs: tuple[Input, ...]
+    layers: tuple[Layer, ...]
+    notes: tuple[str, ...] = ()
+    native: str | None = None  # the framework whose own file this is
+    seeded_weights = False
+
+    @abstractmethod
+    def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:
+        """Every layer's sizes at each of the given input shapes."""
+
+    @abstractmethod
+    def pad_layers(self, trace: Trace) -> list[Layer]:
+        """The layers that do nothing but pad."""
+
+    @abstractmethod
+    def observe(
+        self,
+        trace: Trace,
+        feeds: Mapping[str, Array],
+        watched: Sequence[Layer],
+        also: Sequence[str] = (),
+    ) -> Observation:
+        """Run once, keeping the watched layers' operands and `also`. Raises CannotRun."""
+
+    @abstractmethod
+    def operation(self, layer: Layer, seen: Observation) -> Operation | None:
+        """A watched layer with the operands that reached it, if the run could keep them."""
+
+    def where_size_is_lost(self, layer: Layer, trace: Trace) -> str:
+        """Words that follow "its size is unknown"."""
+        return "until the model runs"
+
+    def at(self, shapes: Shapes) -> Model:
+        """The model to run at these input shapes."""
+        return self

@@ -1,0 +1,24 @@
+"""ONNX files and ModelProtos."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from onnx import ModelProto
+
+from convcheck.errors import ConvcheckError
+from convcheck.readers.onnx import skeleton, upgrade
+from convcheck.readers.onnx.model import OnnxModel
+
+
+def read_onnx(source: Path | ModelProto) -> OnnxModel:
+    in_file = isinstance(source, Path)
+    proto, weights = (
+        skeleton.from_file(source) if isinstance(source, Path) else skeleton.from_memory(source)
+    )
+    # Any few bytes may happen to parse as a model with nothing in it.
+    if not proto.graph.output:
+        what = "not an ONNX model, or a truncated one" if in_file else "not a whole ONNX model"
+        raise ConvcheckError(f"{what}: it has no graph with outputs")
+    upgrade.complete(proto)
+    return OnnxModel(upgrade.inlined(proto), weights, source=proto)

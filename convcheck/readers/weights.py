@@ -1,0 +1,84 @@
+"""Where a model's large tensors are, since the graph holds only references to them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+from onnx import TensorProto, numpy_helper
+
+from convcheck.errors import ConvcheckError
+from convcheck.graph.facts import Array
+from convcheck.readers.wire import Span
+
+OWN_FILE = "\0file"  # locations that no real file can have
+IN_MEMORY = "\0memory"
+
+
+def refer(tensor: TensorProto, location: str, span: Span | None = None) -> TensorProto:
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=location)
+    if span:
+        tensor.external_data.add(key="offset", value=str(span.start))
+        tensor.external_data.add(key="length", value=str(span.length))
+    return tensor
+
+
+def reference(tensor: TensorProto) -> dict[str, str]:
+    """The location, offset and length of a tensor; empty if its data is in the graph."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return {}
+    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+
+
+@dataclass
+class Weights:
+    files: dict[str, Path] = field(default_factory=dict)  # by location, with links resolved
+    held: dict[str, Callable[[], Array]] = field(default_factory=dict)  # by tensor name
+
+    def admit(self, location: str, model: Path) -> None:
+        """Find an external file, which must lie beside the model or beside what it links to."""
+        if location in self.files or location in (OWN_FILE, IN_MEMORY):
+            return
+        parts = PureWindowsPath(location)  # which takes either kind of slash
+        if "\0" not in location and parts.parts and not parts.anchor and ".." not in parts.parts:
+            homes = [model.parent.resolve(), model.resolve().parent]
+            found = [home.joinpath(*parts.parts).resolve() for home in homes]
+            path = next(filter(Path.exists, found), found[0])
+            if any(map(path.is_relative_to, homes)):
+                self.files[location] = path
+                return
+        raise ConvcheckError(f"its external data '{location}' lies outside the model's folder")
+
+    @property
+    def missing(self) -> list[str]:
+        return [location for location, path in self.files.items() if not path.is_file()]
+
+    @property
+    def folder(self) -> Path | None:
+        """One folder above all the files, for onnxruntime to find them from."""
+        parents = [path.parent for path in self.files.values()]
+        return Path(os.path.commonpath(parents)) if parents else None
+
+    def embed(self, tensor: TensorProto) -> None:
+        """Put a tensor's data into it."""
+        where = reference(tensor)
+        if not where:
+            return
+        if where["location"] == IN_MEMORY:
+            tensor.raw_data = self.held[tensor.name]().tobytes()
+        else:
+            with self.files[where["location"]].open("rb") as file:
+                file.seek(int(where.get("offset") or 0))
+                room = os.fstat(file.fileno()).st_size
+                tensor.raw_data = file.read(min(int(where.get("length") or room), room))
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+    def read(self, tensor: TensorProto) -> Array:
+        whole = TensorProto()
+        whole.CopyFrom(tensor)
+        self.embed(whole)
+        return numpy_helper.to_array(whole)

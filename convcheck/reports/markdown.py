@@ -1,0 +1,45 @@
+"""GitHub-flavoured Markdown, for job summaries and pull requests."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator
+
+from convcheck.reports import phrases
+from convcheck.results import ModelResult, Run
+
+# An underscore inside a word is not emphasis, and a link needs its "://" or "www.".
+_MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def _text(value: str) -> str:
+    return html.escape(_MARKUP.sub(r"\\\g<0>", phrases.printable(value)), quote=False)
+
+
+def render(run: Run) -> str:
+    lines = [f"## convcheck: {phrases.verdict(run).lower()}", "", phrases.tally(run), ""]
+    for model in run.models:
+        if model.error is not None or model.findings or phrases.remarks(model):
+            lines += _model(model)
+    lines += [f"> {_text(remark)}\n" for remark in phrases.closing_remarks(run)]
+    return "\n".join(lines)
+
+
+def _model(model: ModelResult) -> Iterator[str]:
+    yield f"### {_text(model.path)}\n"
+    if model.error is not None:
+        yield f"Could not be read: {_text(model.error)}\n"
+    if model.findings:
+        yield "| Severity | Rule | Layer | What changes | Measured | Fix |"
+        yield "|---" * 6 + "|"
+        for first, *rest in phrases.folded(model.findings):
+            layer = f"{phrases.place(first)} ({phrases.kind(first)})"
+            layer += f", and {len(rest)} more: {phrases.names(rest)}" * bool(rest)
+            when = phrases.occurs(first, model)
+            message = first.message + (f" This is so {when}." if when else "")
+            measured = f"{first.confirmation.status}: {phrases.measurement(first.confirmation)}"
+            cells = [first.severity, first.rule, layer, message, measured, first.advice]
+            yield f"| {' | '.join(map(_text, cells))} |"
+        yield ""
+    yield from (f"{_text(remark)}\n" for remark in phrases.remarks(model))

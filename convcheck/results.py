@@ -1,0 +1,163 @@
+"""What `check` finds. Every report is written from these types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from convcheck.geometry import Ints, Windows
+from convcheck.layers import Shape
+
+Severity = Literal["error", "warning"]
+Status = Literal["confirmed", "not-reproduced", "skipped"]
+HeatMap = tuple[tuple[float, ...], ...]  # the largest error at each place, over all channels
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """One layer run both ways. Errors are None where the two outputs differ in shape."""
+
+    status: Status
+    note: str | None = None
+    operands: Literal["activations", "seeded"] | None = None
+    max_abs_error: float | None = None
+    relative_error: float | None = None  # to the largest value as written
+    changed_share: float | None = None
+    heat_map: HeatMap | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Severity
+    layer: str
+    op: str
+    output: str
+    subgraph: str  # "" in the main graph
+    framework: str | None  # None for a rule about the file itself
+    message: str
+    advice: str
+    confirmation: Confirmation = Confirmation("skipped", "the check was static")
+    when: str | None = None  # at which input sizes, if more than one was judged
+    inputs: Mapping[str, Shape] = field(default_factory=dict)  # where it was seen
+    written: Windows | None = field(default=None, repr=False)
+    ported: Windows | None = field(default=None, repr=False)
+    geometry: str = ""  # the layer in a few words; a baseline entry holds only while it does
+    ignored_because: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A layer as one framework would compute it. `exact` is None if it was not judged."""
+
+    output_shape: Shape | None
+    exact: bool | None
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LayerResult:
+    name: str
+    op: str
+    output: str
+    subgraph: str
+    input_shape: Shape | None
+    output_shape: Shape | None
+    frameworks: Mapping[str, Reading]
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The whole model, run as one framework would read it."""
+
+    framework: str
+    status: Literal["measured", "does-not-fit", "skipped"]
+    note: str | None = None
+    stops_at: str | None = None  # the node where shapes stop fitting
+    max_abs_error: float | None = None
+    relative_error: float | None = None
+    cosine: float | None = None
+    top1_agreement: float | None = None
+    by_depth: tuple[tuple[str, float | None], ...] = ()  # relative error after each layer
+
+
+@dataclass(frozen=True)
+class SizeSet:
+    """Sizes from `start` to `stop` that leave one of `residues` modulo `period`, and `also`."""
+
+    period: int = 1
+    residues: Ints = ()
+    start: int = 1
+    stop: int | None = None
+    also: Ints = ()
+
+    def __contains__(self, size: int) -> bool:
+        inside = self.start <= size and (self.stop is None or size <= self.stop)
+        return size in self.also or (inside and size % self.period in self.residues)
+
+
+@dataclass(frozen=True)
+class SizeAxis:
+    name: str  # such as "height"
+    dims: tuple[tuple[str, int], ...]  # the inputs and axes that it sets
+    valid: SizeSet  # the judged sizes at which the model fits together
+    covered: tuple[int, int | None]  # None: without end
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The verdict over all input sizes. A size is safe if it lies in one row of `safe`."""
+
+    axes: tuple[SizeAxis, ...]
+    safe: tuple[tuple[SizeSet, ...], ...] | None  # None where some layer could not be followed
+    summary: str
+
+    def is_safe(self, *sizes: int) -> bool:
+        return any(all(n in s for n, s in zip(sizes, row, strict=True)) for row in self.safe or ())
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    path: str
+    error: str | None = None
+    inputs: Mapping[str, Shape] = field(default_factory=dict)
+    targets: Mapping[str, str] = field(default_factory=dict)  # each name's title
+    layers: tuple[LayerResult, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    drift: tuple[Drift, ...] = ()
+    sizes: Sizes | None = None
+    notes: tuple[str, ...] = ()
+    ignored: tuple[Finding, ...] = ()
+    baselined: tuple[Finding, ...] = ()
+    fail_on: Severity = "error"
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "warning")
+
+    @property
+    def failing(self) -> tuple[Finding, ...]:
+        return self.errors if self.fail_on == "error" else self.findings
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and not self.failing
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of `check`, over any number of models."""
+
+    models: tuple[ModelResult, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        if any(model.error is not None for model in self.models):
+            return 2
+        return int(not all(model.passed for model in self.models))

@@ -1,0 +1,85 @@
+"""Appends nodes under fresh names, spelled for a given opset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, helper, numpy_helper
+
+from convcheck.errors import ConvcheckError
+
+END = 2**31 - 1  # "to the end" in a Slice, within what 32-bit converters can hold
+
+
+class CannotWrite(ConvcheckError):
+    """No nodes give these windows under the target's rules."""
+
+
+class NeedsOpset(CannotWrite):
+    def __init__(self, opset: int) -> None:
+        super().__init__(f"it needs opset {opset}")
+        self.opset = opset
+
+
+class Builder:
+    def __init__(self, opset: int, stem: str = "", taken: set[str] | None = None) -> None:
+        self.opset, self.stem = opset, stem
+        self.taken = set() if taken is None else taken
+        self.nodes: list[NodeProto] = []
+
+    def require(self, opset: int) -> None:
+        if self.opset < opset:
+            raise NeedsOpset(opset)
+
+    def fresh(self, role: str) -> str:
+        name, attempt = f"{self.stem}_{role}", 1
+        while name in self.taken:
+            attempt += 1
+            name = f"{self.stem}_{role}{attempt}"
+        self.taken.add(name)
+        return name
+
+    def add(self, node: NodeProto) -> str:
+        self.nodes.append(node)
+        return node.output[0]
+
+    def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        name = self.fresh(op_type.lower())
+        return self.add(helper.make_node(op_type, inputs, [name], name, **attributes))
+
+    def copy(self, node: NodeProto, first_input: str) -> NodeProto:
+        """A copy of a node that reads another tensor and has a fresh output; not yet added."""
+        twin = NodeProto()
+        twin.CopyFrom(node)
+        twin.input[0], twin.output[0] = first_input, self.fresh(node.op_type.lower())
+        return twin
+
+    def constant(self, value: Any, dtype: Any = np.int64) -> str:
+        return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
+
+    def slice(self, x: str, bounds: Mapping[int, tuple[int, int]]) -> str:
+        """Keep [start, end) of each given axis."""
+        bounds = {axis: pair for axis, pair in bounds.items() if pair != (0, END)}
+        if not bounds:
+            return x
+        starts, ends = zip(*bounds.values(), strict=True)
+        if self.opset < 10:
+            return self.op("Slice", x, starts=starts, ends=ends, axes=list(bounds))
+        return self.op("Slice", x, *map(self.constant, (starts, ends, list(bounds))))
+
+    def dims(self, x: str, start: int, end: int = END) -> str:
+        """Part of a tensor's shape, read when the model runs."""
+        self.require(9)
+        return self.slice(self.op("Shape", x), {0: (start, end)})
+
+    def concat(self, parts: Sequence[str], axis: int) -> str:
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def finish(self, result: str, name: str) -> list[NodeProto]:
+        """The nodes, with `result` under the name that the rest of the graph reads."""
+        if not self.nodes or self.nodes[-1].output[0] != result:
+            self.op("Identity", result)
+        self.nodes[-1].output[0] = name
+        return self.nodes

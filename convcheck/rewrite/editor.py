@@ -1,0 +1,109 @@
+"""Replaces nodes in a copy of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from convcheck.geometry import Framework, Windows
+from convcheck.graph.facts import UNKNOWN, numpy_type
+from convcheck.graph.nodes import Node, Scope, graphs_in, opsets_of
+from convcheck.graph.shape_rules import pads_of
+from convcheck.layers import Fact, Key, Trace
+from convcheck.rewrite.builder import Builder, CannotWrite
+from convcheck.rewrite.layer import Dequantised, write_layer
+from convcheck.rewrite.padding import pad_by_concat
+
+
+class Editor:
+    """`root` describes `model`, which stays as it is; `trace` gives the tensors' types."""
+
+    def __init__(self, model: ModelProto, root: Scope, trace: Trace) -> None:
+        self.model, self.root, self.trace = model, root, trace
+        self.edits: dict[Key, list[NodeProto]] = {}
+        self._bypassed: set[Key] = set()
+
+    @cached_property
+    def nodes(self) -> dict[Key, tuple[Scope, Node]]:
+        return {(scope.path, node.output): (scope, node) for scope, node in self.root.walk()}
+
+    @cached_property
+    def _names(self) -> set[str]:
+        names = set(self.root.given)
+        for scope, node in self.nodes.values():
+            names.update(node.outputs, [node.name], scope.given if scope.parent else ())
+        return names
+
+    def _builder(self, node: Node) -> Builder:
+        return Builder(opsets_of(self.model).get("", 1), node.name, self._names)
+
+    def _fact(self, scope: Scope, name: str) -> Fact:
+        column = self.trace.tensors.get(scope.key(name), [])
+        return next((fact for fact in column if fact != UNKNOWN), UNKNOWN)
+
+    def write_windows(
+        self, key: Key, cases: Sequence[Windows], target: Framework | None = None
+    ) -> None:
+        scope, node = self.nodes[key]
+        feeder, source = scope.producer(node.inputs[0]), None
+        if feeder and feeder.op == "DequantizeLinear":
+            stored, scale = (self._fact(scope, feeder.input(i)) for i in (0, 1))
+            if scale.shape in ((), (1,)) and stored.dtype and numpy_type(stored.dtype).char in "bB":
+                source = Dequantised(feeder, stored.dtype)
+                self._bypassed.add(scope.key(feeder.output))
+        dtype = self._fact(scope, node.inputs[0]).dtype
+        self.edits[key] = write_layer(self._builder(node), node, dtype, cases, target, source)
+
+    def write_without_pad(self, key: Key) -> None:
+        """A Pad node as slices and concatenations."""
+        scope, node = self.nodes[key]
+        operands = tuple(self._fact(scope, name) for name in node.inputs)
+        pads = pads_of(node, operands)
+        varies = (
+            node.input(1)
+            and len({f.value for f in self.trace.tensors[scope.key(node.inputs[1])]} - {None}) > 1
+        )
+        if pads is None or varies:
+            raise CannotWrite("its pads are computed while the model runs")
+        b, mode = self._builder(node), node.attributes.get("mode", "constant")
+        fill = node.input(2) or node.attributes.get("value", 0)
+        dtype = numpy_type(operands[0].dtype or 1)
+        padded = pad_by_concat(b, node.inputs[0], dtype, dict(enumerate(pads)), fill, mode)
+        self.edits[key] = b.finish(padded, node.output)
+
+    def result(self) -> ModelProto:
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        if self.edits:
+            self._apply(self.root, model.graph)
+            self._drop_unread(model.graph)
+        return model
+
+    def _apply(self, scope: Scope, graph: GraphProto) -> None:
+        nodes = []
+        for node in scope.nodes:
+            if node.bodies:
+                nodes.append(NodeProto())
+                nodes[-1].CopyFrom(node.proto)
+                for attribute in nodes[-1].attribute:
+                    if attribute.name in node.bodies:
+                        self._apply(node.bodies[attribute.name], attribute.g)
+            else:
+                nodes += self.edits.get((scope.path, node.output), [node.proto])
+        del graph.node[:]
+        graph.node.extend(nodes)
+
+    def _drop_unread(self, root: GraphProto) -> None:
+        """Remove each DequantizeLinear whose only reader now has its own."""
+        if not self._bypassed:
+            return
+        unread = {name for _, name in self._bypassed}
+        for graph in graphs_in(root):
+            unread.difference_update((v.name for v in graph.output), *(n.input for n in graph.node))
+        for graph in graphs_in(root):
+            for node in [n for n in graph.node if n.output and n.output[0] in unread]:
+                graph.node.remove(node)
+            for value in [v for v in graph.value_info if v.name in unread]:
+                graph.value_info.remove(value)

@@ -1,0 +1,1 @@
+"""Names a difference: between windows, or in the graph."""

@@ -1,0 +1,78 @@
+"""onnxruntime, with optimisation and telemetry off."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from onnx import ModelProto
+
+from convcheck.runtimes import CannotRun, FailedMidway
+
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)? )?"
+)
+
+
+@cache
+def _library() -> ModuleType:
+    # Telemetry is read once, as the library loads. Static checks never get here.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    library: ModuleType = onnxruntime
+    return library
+
+
+class Session:
+    def __init__(
+        self, model: ModelProto, folder: Path | None = None, *, small: bool = False
+    ) -> None:
+        """`folder` holds the model's external data. A `small` model is not worth a thread pool."""
+        library = _library()
+        options = library.SessionOptions()
+        options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.intra_op_num_threads = int(small)
+        # Each session runs once or twice, so nothing that pays off over many runs is worth memory.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if folder:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(folder))
+        self._outputs = [value.name for value in model.graph.output]
+        try:
+            self._session = library.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # its exceptions share no base class
+            raise CannotRun(_refusal(error)) from None
+
+    def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
+        options = _library().RunOptions()
+        options.log_severity_level = 4
+        timer = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
+        timer.daemon = True
+        if seconds:
+            timer.start()
+        try:
+            values = self._session.run(self._outputs, dict(feeds), options)
+        except Exception as error:
+            if options.terminate:
+                raise CannotRun(f"it was still running after {seconds:.0f} s") from None
+            raise FailedMidway(_refusal(error)) from None
+        finally:
+            timer.cancel()
+        return dict(zip(self._outputs, values, strict=True))
+
+
+def _refusal(error: Exception) -> str:
+    reason = " ".join(_NOISE.sub("", str(error)).split())
+    return f"onnxruntime refuses it: {reason[:240] or type(error).__name__}"

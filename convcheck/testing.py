@@ -1,0 +1,37 @@
+"""Assertions for a project's own tests. Each fails with the report that the command prints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from convcheck.gate.config import Ignore, Settings
+from convcheck.gate.runner import Gate
+from convcheck.reports import text
+from convcheck.request import GivenShapes, parse
+from convcheck.results import ModelResult, Run, Severity
+
+if TYPE_CHECKING:
+    from convcheck.readers import Source
+
+
+def assert_portable(
+    model: Source,
+    *,
+    targets: Sequence[str] = (),
+    static: bool = False,
+    input_shapes: GivenShapes | None = None,
+    ignore: Sequence[str] = (),
+    fail_on: Severity = "error",
+    **options: Any,
+) -> ModelResult:
+    """`ignore` holds RULE[:LAYER] entries; further options are those of `convcheck.check`."""
+    __tracebackhide__ = True
+    names = (targets,) if isinstance(targets, str) else tuple(targets)
+    settings = Settings(
+        names, static, fail_on, None, parse(input_shapes or {}), tuple(map(Ignore.parse, ignore))
+    )
+    result = Gate(options=options).check(model, settings)
+    if not result.passed:
+        raise AssertionError(f"the model is not portable\n\n{text.render(Run((result,)))}")
+    return result

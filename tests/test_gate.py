@@ -1,0 +1,139 @@
+"""Configuration, ignores and baselines."""
+
+import json
+import shutil
+
+import pytest
+from models import ROOT, SAMPLES, normal, single
+from onnx import numpy_helper
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    for name in ("resnet_stem", "any_size"):
+        shutil.copy(SAMPLES / f"{name}.onnx", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+
+
+def counts(outcome):
+    return [len(model["findings"]) for model in outcome.json["models"]]
+
+
+def test_settings_for_each_model_glob_and_flags_that_win(cli, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("""
+        [tool.convcheck]
+        targets = ["pytorch"]
+        [tool.convcheck.models."models/any*"]
+        targets = ["tensorflow"]
+        input-shapes = { data = [1, 3, 35, 35] }
+    """)
+    assert counts(cli("models", "--format", "json")) == [1, 0]
+    assert counts(cli("models", "--format", "json", "--target", "caffe")) == [0, 0]
+    assert counts(cli("models", "--format", "json", "--input-shape", "1,3,32,32")) == [3, 0]
+    assert counts(cli("models", "--format", "json", "--isolated")) == [3, 2]
+
+
+def test_the_nearest_file_wins_and_a_windows_editor_changes_nothing(cli, tmp_path):
+    (tmp_path / "convcheck.toml").write_text('targets = ["tensorflow"]')
+    (tmp_path / "models/pyproject.toml").write_text("[project]\nname = 'other'")
+    assert cli("models").code == 1
+    (tmp_path / "models/convcheck.toml").write_bytes(b'\xef\xbb\xbftargets = ["caffe"]\r\n')
+    assert cli("models").code == 0
+
+
+def test_exclude_applies_to_scans_only(cli, tmp_path):
+    (tmp_path / "convcheck.toml").write_text('exclude = ["any_*"]')
+    assert counts(cli(".", "--format", "json")) == [2]
+    assert counts(cli("models/any_size.onnx", "--format", "json")) == [3]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('target = ["caffe"]', "unknown key 'target'; did you mean 'targets'"),
+        ('targets = "caffe"', "'targets' must be a list"),
+        ('targets = ["cafe"]', "did you mean 'caffe'"),
+        ('ignore = [{rule = "ceil"}]', "did you mean 'ceil-mode'"),
+        ('ignore = [{rule = "ceil-mode", layers = "a"}]', "did you mean 'layer'"),
+        ("[models.a]\ninput_shapes = {}", "did you mean 'input-shapes'"),
+        ("input-shapes = {data = [1.5]}", "bad input shape"),
+        ("targets = [", "not valid TOML"),
+    ],
+)
+def test_a_bad_configuration(cli, tmp_path, text, cause):
+    (tmp_path / "convcheck.toml").write_text(text)
+    outcome = cli("models")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert cause in outcome.err
+    assert "convcheck.toml" in outcome.err
+
+
+def test_ignored_findings_are_counted_and_idle_ignores_reported(cli, tmp_path):
+    (tmp_path / "convcheck.toml").write_text("""
+        ignore = [
+            { rule = "asymmetric-padding", layer = "conv*", reason = "padded by hand" },
+            "output-size:fc",
+        ]
+    """)
+    assert cli("models").code == 1
+    outcome = cli("models", "--ignore", "ceil-mode:pool1")
+    assert outcome.code == 0
+    assert "5 ignored" in outcome.out
+    assert outcome.out.count("matches nothing") == 1
+    assert "output-size:fc (convcheck.toml) matches nothing" in outcome.out
+    assert (
+        cli("models", "--format", "json").model["ignored"][0]["ignored_because"] == "padded by hand"
+    )
+
+
+def test_a_baseline_survives_new_weights_and_not_new_geometry(cli, save):
+    retrained = single("Conv", 8, 3, 2, 1)
+    retrained.graph.initializer[0].CopyFrom(
+        numpy_helper.from_array(normal(2, 2, 3, 3, seed=9), "w3")
+    )
+    assert cli(save(single("Conv", 8, 3, 2, 1)), "--write-baseline", "base.json").code == 0
+    outcome = cli(save(retrained), "--baseline", "base.json")
+    assert (outcome.code, "1 in the baseline" in outcome.out) == (0, True)
+    for changed in (
+        single("Conv", 8, 5, 2, 2),
+        single("Conv", 16, 3, 2, 1),
+        single("Conv", 8, 3, 2, [1, 1, 0, 0]),
+    ):
+        outcome = cli(save(changed), "--baseline", "base.json")
+        assert (outcome.code, "match no finding" in outcome.out) == (1, True)
+    assert cli(save(retrained, "other.onnx"), "--baseline", "base.json").code == 1
+
+
+def test_a_baseline_is_the_same_from_anywhere_and_keeps_unchecked_models(
+    cli, tmp_path, monkeypatch
+):
+    cli("models", "--write-baseline", "base.json")
+    written = (tmp_path / "base.json").read_text()
+    assert written.count('"rule"') == sum('"rule"' in line for line in written.splitlines()) == 5
+    monkeypatch.chdir("models")
+    cli(tmp_path / "models/any_size.onnx", "--static", "--write-baseline", "../base.json")
+    assert (tmp_path / "base.json").read_text() == written
+    assert cli(".", "--baseline", "../base.json").code == 0
+
+
+def test_a_stored_baseline_of_version_1_still_opens(cli, tmp_path):
+    shutil.copy(ROOT / "tests/stored/baseline-1.json", tmp_path)
+    outcome = cli("models", "--baseline", "baseline-1.json")
+    assert (outcome.code, "5 in the baseline" in outcome.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("<<<<<<< HEAD", "not a convcheck baseline"),
+        ("[]", "not a convcheck baseline"),
+        (json.dumps({"convcheck_baseline": 2}), "newer convcheck"),
+    ],
+)
+def test_a_bad_baseline_is_neither_used_nor_overwritten(cli, tmp_path, content, cause):
+    (tmp_path / "base.json").write_text(content)
+    for option in ("--baseline", "--write-baseline"):
+        outcome = cli("models", option, "base.json")
+        assert (outcome.code, cause in outcome.err) == (2, True)
+    assert (tmp_path / "base.json").read_text() == content
