@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convcheck.commands.check import check as check
+    from convcheck.commands.load import load as load
     from convcheck.errors import ConvcheckError as ConvcheckError
     from convcheck.results import Finding as Finding
     from convcheck.results import ModelResult as ModelResult
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 # Imported on first use: onnx takes most of a second, and every pytest run loads this package.
 _HOMES = {
     "check": "commands.check",
+    "load": "commands.load",
     "ConvcheckError": "errors",
     "Finding": "results",
     "ModelResult": "results",

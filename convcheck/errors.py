@@ -16,6 +16,10 @@ def unknown(what: str, name: str, choices: Collection[str]) -> ConvcheckError:
     return ConvcheckError(f"unknown {what} '{name}'; {hint}")
 
 
+def missing_extra(what: str, extra: str) -> ConvcheckError:
+    return ConvcheckError(f"{what} need the extra '{extra}': pip install 'convcheck[{extra}]'")
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Say which file an error concerns. The operating system's errors become ours."""

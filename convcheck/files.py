@@ -18,6 +18,20 @@ _SOLVER = re.compile(rb"(?m)^[^#\n\"]*\b(base_lr|max_iter|lr_policy|train_net|so
 _LAYER = re.compile(rb"(?m)^[^#\n\"]*\blayers?\s*:?\s*[{<]")
 
 
+def first_bytes(path: Path) -> bytes:
+    """The start of a file, or the reason why it cannot hold a model."""
+    if not path.is_file():
+        what = "a folder, not a file" if path.is_dir() else "not a regular file"
+        raise ConvcheckError(what if path.exists() else "no such file")
+    with path.open("rb") as file:
+        head = file.read(64)
+    if not head:
+        raise ConvcheckError("the file is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise ConvcheckError("a Git LFS pointer, not the model itself; run `git lfs pull`")
+    return head
+
+
 def is_solver(text: bytes) -> bool:
     return bool(_SOLVER.search(text))
 

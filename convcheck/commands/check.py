@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-
-from onnx import ModelProto
 
 from convcheck import readers
 from convcheck import request as requests
@@ -33,7 +30,7 @@ def check(
     static: bool = False,
     input_shapes: GivenShapes | None = None,
     data: inputs.Data = (),
-    weights: str | os.PathLike[str] | None = None,
+    weights: readers.FilePath | None = None,
     pictures: bool = False,
 ) -> ModelResult:
     """Find the layers of a model that another framework would compute differently.
@@ -57,9 +54,12 @@ def check(
         findings, drift = runs.confirm(
             loaded, first, judgement.claims, panel.frameworks, arrays, pictures
         )
-        notes += remarks
+        notes += (
+            remarks
+            + ["There are no weights, so it was confirmed on seeded ones."] * loaded.seeded_weights
+        )
     return ModelResult(
-        "<ModelProto>" if isinstance(model, ModelProto) else os.fspath(model),
+        readers.label(model),
         inputs=judgement.space.base,
         targets={framework.name: framework.title for framework in panel.frameworks},
         layers=tuple(judgement.layers),
@@ -98,7 +98,7 @@ def _run(
             run = attempt(judgement)
     if run.seen is None:
         return judgement, run, [f"The whole model was not run: {str(run.failure).rstrip('.')}."]
-    notes = ["There are no weights, so it ran on seeded ones."] if model.seeded_weights else []
+    notes = []
     computed = {key: run.trace.tensors[key][0].shape for key in run.seen.shapes}
     surprises = {key: shape for key, shape in run.seen.shapes.items() if shape != computed[key]}
     if surprises:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from onnx import TensorProto
@@ -80,12 +81,14 @@ def layer_of(node: Node, scope: str, opset: int, plain: bool) -> Layer | None:
 
 def may_slide(node: Node, standard: bool) -> bool:
     """Whether an operator looks as if it has windows, by its name or its attributes."""
-    name = node.proto.op_type
-    if _REGION_NAME.search(name):
-        return False
-    return bool(_WINDOW_NAME.search(name)) or (
+    return named_like_a_window(str(node.proto.op_type)) or (
         not standard and not _WINDOW_ATTRIBUTES.isdisjoint(node.attributes)
     )
+
+
+@cache
+def named_like_a_window(op: str) -> bool:
+    return bool(_WINDOW_NAME.search(op)) and not _REGION_NAME.search(op)
 
 
 def _ints(node: Node, name: str, least: int, most: int = limits.KERNEL) -> Ints:

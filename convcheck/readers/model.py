@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node
@@ -62,6 +62,6 @@ class Model(ABC):
         """Words that follow "its size is unknown"."""
         return "until the model runs"
 
-    def at(self, shapes: Shapes) -> Model:
+    def at(self, shapes: Shapes) -> Self:
         """The model to run at these input shapes."""
         return self

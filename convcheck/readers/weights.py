@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
-from onnx import TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from convcheck.errors import ConvcheckError
 from convcheck.graph.facts import Array
+from convcheck.graph.nodes import tensors_in
 from convcheck.readers.wire import Span
 
 OWN_FILE = "\0file"  # locations that no real file can have
@@ -76,6 +77,13 @@ class Weights:
                 tensor.raw_data = file.read(min(int(where.get("length") or room), room))
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
+
+    def embedded(self, model: ModelProto, keep_files: bool = False) -> ModelProto:
+        """The model, changed to hold its tensors; with `keep_files`, but for its external data."""
+        for tensor in tensors_in(model.graph):
+            if not keep_files or reference(tensor).get("location") in (OWN_FILE, IN_MEMORY):
+                self.embed(tensor)
+        return model
 
     def read(self, tensor: TensorProto) -> Array:
         whole = TensorProto()

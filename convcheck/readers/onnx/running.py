@@ -10,6 +10,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, helper
 
 from convcheck import limits
+from convcheck.geometry import Framework
 from convcheck.geometry.onnx import OnnxPadding
 from convcheck.geometry.onnx_runtimes import disagreement
 from convcheck.graph.facts import UNKNOWN, Array, size_in_bytes
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _SHAPE = "convcheck_shape_of/"
 
 
-def explicit(model: OnnxModel, trace: Trace) -> ModelProto:
+def explicit(model: OnnxModel, trace: Trace, target: Framework | None = None) -> ModelProto:
     """A copy in which every runtime computes each layer's windows at the trace's size."""
     editor = Editor(model.proto, model.root, trace)
     for layer, sized in zip(model.layers, trace.at(), strict=True):
@@ -37,7 +38,7 @@ def explicit(model: OnnxModel, trace: Trace) -> ModelProto:
             continue
         if not isinstance(written, OnnxPadding) or disagreement(windows, written, layer.opset):
             try:
-                editor.write_windows(layer.key, [windows])
+                editor.write_windows(layer.key, [windows], target)
             except CannotWrite as error:
                 if not layer.scope:  # a branch may never be taken at this size
                     raise CannotRun(f"'{layer.name}' cannot be run: {error}") from None
