@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convcheck.commands.check import check as check
+    from convcheck.commands.fix import fix as fix
     from convcheck.commands.load import load as load
     from convcheck.errors import ConvcheckError as ConvcheckError
     from convcheck.results import Finding as Finding
+    from convcheck.results import FixResult as FixResult
     from convcheck.results import ModelResult as ModelResult
 
 __version__ = "0.1.0"
@@ -15,8 +17,10 @@ __version__ = "0.1.0"
 # Imported on first use: onnx takes most of a second, and every pytest run loads this package.
 _HOMES = {
     "check": "commands.check",
+    "fix": "commands.fix",
     "load": "commands.load",
     "ConvcheckError": "errors",
+    "FixResult": "results",
     "Finding": "results",
     "ModelResult": "results",
 }

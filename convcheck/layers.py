@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 from convcheck.geometry import Ints, Kernel, Padding, Windows
 
 Shape = tuple[int | None, ...]
 Shapes = Mapping[str, Shape]  # by input name
+Precision = Literal["single", "half", "integer"]
 Key = tuple[str, str]  # a tensor's identity: its subgraph path and its name
 
 

@@ -1,13 +1,16 @@
-"""What `check` finds. Every report is written from these types."""
+"""What the commands find. Every report is written from these types."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from convcheck.geometry import Ints, Windows
 from convcheck.layers import Shape
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 Severity = Literal["error", "warning"]
 Status = Literal["confirmed", "not-reproduced", "skipped"]
@@ -161,3 +164,40 @@ class Run:
         if any(model.error is not None for model in self.models):
             return 2
         return int(not all(model.passed for model in self.models))
+
+
+@dataclass(frozen=True)
+class Edit:
+    layer: str
+    op: str
+    rules: tuple[str, ...]  # what it was flagged for
+    ops: tuple[str, ...]  # the operators that take its place
+
+
+@dataclass(frozen=True)
+class Unfixed:
+    layer: str
+    op: str
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The fixed model against the original. No inputs: edited layers alone, on seeded operands."""
+
+    inputs: Mapping[str, Shape] | None
+    max_abs_error: float
+    relative_error: float
+
+
+@dataclass(frozen=True)
+class FixResult:
+    path: str
+    target: str
+    edits: tuple[Edit, ...]
+    unfixed: tuple[Unfixed, ...]
+    proofs: tuple[Proof, ...] = ()
+    notes: tuple[str, ...] = ()
+    output: str | None = None
+    model: ModelProto | None = field(default=None, repr=False)  # if there is no output file

@@ -11,14 +11,12 @@ from convcheck.confirm import inputs, runs
 from convcheck.graph.facts import Array
 from convcheck.layers import Shapes, known, spell
 from convcheck.readers import Source
-from convcheck.readers.model import Model
 from convcheck.request import GivenShapes, Request
 from convcheck.results import Drift, ModelResult
-from convcheck.rules.judging import Judgement
+from convcheck.rules.judging import Judgement, judge_model
 from convcheck.rules.verdict import Panel
 from convcheck.runtimes import FailedMidway
-from convcheck.sizes.choose import Space, choose
-from convcheck.sizes.sweep import sweep
+from convcheck.sizes.choose import choose
 
 _SIZES_TRIED = 4
 
@@ -44,7 +42,7 @@ def check(
     request = requests.match(asked, loaded.inputs)
     arrays, spare = inputs.match(inputs.load(data), loaded.inputs, requests.fixed(request))
     hints = {name: array.shape for name, array in arrays.items()}
-    judgement = judge(loaded, panel, choose(loaded, request, hints))
+    judgement = judge_model(loaded, panel, choose(loaded, request, hints))
     notes = [*loaded.notes, *(f"--data holds '{name}', which is not an input." for name in spare)]
     findings = [claim.finding for claim in judgement.claims]
     drift: list[Drift] = []
@@ -70,10 +68,6 @@ def check(
     )
 
 
-def judge(model: Model, panel: Panel, space: Space) -> Judgement:
-    return Judgement(model, panel, space, sweep(model, space))
-
-
 def _run(
     judgement: Judgement, request: Request, data: Mapping[str, Array], pictures: bool
 ) -> tuple[Judgement, runs.Attempt, list[str]]:
@@ -94,7 +88,7 @@ def _run(
         space = choose(model, request, hints, failed)
         failed.append(space.base)
         if runs.attempt(model, space.trace, [], data, False).seen:
-            judgement = judge(model, panel, space)
+            judgement = judge_model(model, panel, space)
             run = attempt(judgement)
     if run.seen is None:
         return judgement, run, [f"The whole model was not run: {str(run.failure).rstrip('.')}."]

@@ -7,7 +7,7 @@ from onnx import ModelProto
 from convcheck import readers, request
 from convcheck.errors import ConvcheckError
 from convcheck.readers.onnx.model import OnnxModel
-from convcheck.readers.onnx.running import explicit
+from convcheck.readers.onnx.running import explicit_editor
 from convcheck.sizes.choose import choose
 
 
@@ -30,6 +30,6 @@ def load(
         return model.weights.embedded(model.source)
     shapes = choose(model, request.match(asked, model.inputs), {}).base
     model = model.at(shapes)
-    proto = explicit(model, model.trace([shapes]))
+    proto = explicit_editor(model, model.trace([shapes])).result()
     proto.doc_string = " ".join([*model.notes, *["The weights are seeded."] * model.seeded_weights])
     return model.weights.embedded(proto)

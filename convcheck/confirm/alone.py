@@ -10,7 +10,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper
 
 from convcheck import limits
 from convcheck.confirm.inputs import seeded
-from convcheck.geometry import Kind, Windows
+from convcheck.geometry import Framework, Kind, Windows
 from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node
 from convcheck.graph.window_ops import PLAIN_OPS
@@ -56,15 +56,18 @@ def _session(model: bytes, small: bool) -> Session:
     return Session(ModelProto.FromString(model), small=small)
 
 
-def run(operation: Operation, windows: Windows | None = None) -> Array:
-    """With no windows, the node runs just as it is."""
+def run(
+    operation: Operation, windows: Windows | Sequence[Windows] = (), target: Framework | None = None
+) -> Array:
+    """With no windows, the node runs just as it is. Several are one layer at several sizes."""
     nodes, opset, operands = [anonymous(operation)], max(operation.opset, 7), operation.operands
     x = operands[0]
     assert x is not None
     if windows:
-        opset = max(opset, 19 if windows.dilated else 11)
+        cases = [windows] if isinstance(windows, Windows) else windows
+        opset = max(opset, 19 if cases[0].dilated else 11)
         dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
-        nodes = write_layer(Builder(opset), Node(nodes[0]), dtype, [windows])
+        nodes = write_layer(Builder(opset), Node(nodes[0]), dtype, cases, target)
     session = _session(as_model(nodes, operands, opset).SerializeToString(), x.size < 2**16)
     result: Array = session.run({f"in{i}": x for i, x in enumerate(operands) if x is not None})[
         "out"

@@ -125,8 +125,9 @@ def _compare(ours: Array, theirs: Array, channels_last: bool, pictures: bool) ->
             "confirmed", f"{spell(ours.shape)} becomes {spell(theirs.shape)}", heat_map=heat
         )
     gap = measures.gap(ours, theirs)
+    figures = (gap.largest, gap.relative, gap.changed, heat)
     if gap.changed:
-        return Confirmation("confirmed", None, None, *gap, heat)
+        return Confirmation("confirmed", None, None, *figures)
     return Confirmation(
         "not-reproduced",
         "these operands hide the difference; others will show it",

@@ -14,8 +14,12 @@ _HEAT_CELLS = 32
 
 class Gap(NamedTuple):
     largest: float
-    relative: float | None  # to the first tensor's largest value
+    scale: float  # the first tensor's largest value
     changed: float  # the share of cells that differ by more than rounding
+
+    @property
+    def relative(self) -> float | None:
+        return self.largest / self.scale if self.scale else None
 
 
 def tolerance(dtype: np.dtype[np.generic]) -> float:
@@ -49,9 +53,7 @@ def gap(ours: Array, theirs: Array) -> Gap:
     error, size = errors(ours, theirs), scale(ours)
     largest = float(np.fmax.reduce(error, axis=None, initial=0))
     same = np.count_nonzero(error <= tolerance(ours.dtype) * size)
-    return Gap(
-        largest, largest / size if size else None, 1 - same / error.size if error.size else 0.0
-    )
+    return Gap(largest, size, 1 - same / error.size if error.size else 0.0)
 
 
 def cosine(ours: list[Array], theirs: list[Array]) -> float | None:

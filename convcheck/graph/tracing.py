@@ -62,6 +62,8 @@ class Tracer:
             tensors[path, name] = tensors.get(scope.key(name), _ABSENT)
         misfits: Misfits = {}
         for node in scope.nodes:
+            if len(misfits) == self.count > 1:
+                break
             self.steps += 1
             if self.steps > limits.NODES:
                 raise ConvcheckError(f"the graph has more than {limits.NODES:,} nodes")

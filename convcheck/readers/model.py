@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node
-from convcheck.layers import Input, Key, Layer, Shape, Shapes, Trace
+from convcheck.layers import Input, Key, Layer, Precision, Shape, Shapes, Trace
 
 
 class Operation(NamedTuple):
@@ -35,6 +35,11 @@ class Model(ABC):
     notes: tuple[str, ...] = ()
     native: str | None = None  # the framework whose own file this is
     seeded_weights = False
+
+    @property
+    @abstractmethod
+    def precision(self) -> Precision:
+        """The coarsest kind of number that it computes with."""
 
     @abstractmethod
     def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:

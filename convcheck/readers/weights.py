@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path, PureWindowsPath
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from convcheck.errors import ConvcheckError
-from convcheck.graph.facts import Array
+from convcheck.graph.facts import Array, numpy_type
 from convcheck.graph.nodes import tensors_in
 from convcheck.readers.wire import Span
 
 OWN_FILE = "\0file"  # locations that no real file can have
 IN_MEMORY = "\0memory"
+_CHUNK = 2**24
 
 
 def refer(tensor: TensorProto, location: str, span: Span | None = None) -> TensorProto:
@@ -63,26 +65,40 @@ class Weights:
         parents = [path.parent for path in self.files.values()]
         return Path(os.path.commonpath(parents)) if parents else None
 
+    def length(self, tensor: TensorProto) -> int:
+        """In bytes, of a tensor that is a reference."""
+        where = reference(tensor)
+        if where["location"] == IN_MEMORY:
+            return prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
+        room = self.files[where["location"]].stat().st_size - int(where.get("offset") or 0)
+        length = int(where.get("length") or room)
+        if not 0 <= length <= room:
+            raise ConvcheckError(f"its external data '{where['location']}' is truncated")
+        return length
+
+    def chunks(self, tensor: TensorProto) -> Iterator[bytes]:
+        where, length = reference(tensor), self.length(tensor)
+        if where["location"] == IN_MEMORY:
+            yield self.held[tensor.name]().tobytes()
+            return
+        with self.files[where["location"]].open("rb") as file:
+            file.seek(int(where.get("offset") or 0))
+            for done in range(0, length, _CHUNK):
+                yield file.read(min(_CHUNK, length - done))
+
     def embed(self, tensor: TensorProto) -> None:
         """Put a tensor's data into it."""
-        where = reference(tensor)
-        if not where:
-            return
-        if where["location"] == IN_MEMORY:
-            tensor.raw_data = self.held[tensor.name]().tobytes()
-        else:
-            with self.files[where["location"]].open("rb") as file:
-                file.seek(int(where.get("offset") or 0))
-                room = os.fstat(file.fileno()).st_size
-                tensor.raw_data = file.read(min(int(where.get("length") or room), room))
-        tensor.ClearField("data_location")
-        tensor.ClearField("external_data")
+        if reference(tensor):
+            tensor.raw_data = b"".join(self.chunks(tensor))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
 
-    def embedded(self, model: ModelProto, keep_files: bool = False) -> ModelProto:
-        """The model, changed to hold its tensors; with `keep_files`, but for its external data."""
+    def embedded(self, model: ModelProto) -> ModelProto:
+        """The model, changed to hold all its tensors."""
+        if self.missing:
+            raise ConvcheckError(f"its external data '{self.missing[0]}' is missing")
         for tensor in tensors_in(model.graph):
-            if not keep_files or reference(tensor).get("location") in (OWN_FILE, IN_MEMORY):
-                self.embed(tensor)
+            self.embed(tensor)
         return model
 
     def read(self, tensor: TensorProto) -> Array:

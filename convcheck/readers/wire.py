@@ -60,6 +60,11 @@ def _encode(value: int) -> bytes:
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
+def header(number: int, length: int) -> bytes:
+    """What stands before a field's payload."""
+    return _encode(number << 3 | 2) + _encode(length)
+
+
 def fields(file: BinaryIO, span: Span) -> Iterator[Field]:
     at = span.start
     while at < span.end:

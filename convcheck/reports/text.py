@@ -9,7 +9,7 @@ from convcheck.layers import spell
 from convcheck.reports import phrases
 from convcheck.reports.page import Page, Span
 from convcheck.reports.sketch import Cell, Row, sketch
-from convcheck.results import Finding, ModelResult, Run
+from convcheck.results import Finding, FixResult, ModelResult, Run
 from convcheck.rules.registry import Rule
 from convcheck.rules.wording import pads
 
@@ -137,6 +137,35 @@ def shapes(model: ModelResult) -> Page:
     page.line(
         (phrases.count(len(model.layers), "layer") + "; * computes other values" * drifts, "dim")
     )
+    return page
+
+
+def fix(result: FixResult) -> Page:
+    page = Page()
+    page.line((result.path, "bold"), (f"  for {result.target}", "dim"))
+    if result.edits:
+        rows = [[e.op, e.layer, ", ".join(e.rules), " + ".join(e.ops)] for e in result.edits]
+        page.table([["op", "layer", "flagged for", "becomes"], *rows], "  ")
+    for layer in result.unfixed:
+        page.line(
+            (f"cannot fix[{layer.rule}]", "bold red"),
+            f" {layer.layer} ({layer.op}): {layer.reason}",
+        )
+    for proof in result.proofs:
+        where = (
+            f"at {phrases.shapes(proof.inputs)}" if proof.inputs is not None else "layer by layer"
+        )
+        page.line(
+            f"Proved {where}: {phrases.error_size(proof.max_abs_error, proof.relative_error)}."
+        )
+    for note in result.notes:
+        page.line(note)
+    done = phrases.count(len(result.edits), "layer") + (
+        " rewritten" if result.output else " to rewrite"
+    )
+    left = f", {len(result.unfixed)} not fixed" * bool(result.unfixed)
+    lead = f"Wrote {result.output}: " if result.output else "Dry run: "
+    page.line((lead, "bold red" if left else "bold green"), f"{done}{left}.")
     return page
 
 

@@ -38,6 +38,8 @@ def write_layer(
     source: Dequantised | None = None,
 ) -> list[NodeProto]:
     """Nodes that replace `node` and compute the given windows, one set for each input size."""
+    if target:
+        b.require(7)  # nothing older can be run, and so proved
     adds_a_tensor = node.op.endswith("FusedConv") and bool(node.input(3))
     opset = 10 if node.domain else b.opset
     plan = Planner(cases, opset, target, may_crop=not adds_a_tensor).plan()
@@ -97,7 +99,7 @@ class _Writer:
             zero_point = node.input(self.op.zero_point) if self.op.zero_point else ""
             ready = self._margins(x, self.dtype, self._fill(self.dtype, zero_point))
         y = self.b.add(with_geometry(self.b.copy(node.proto, self._unroll(ready)), plan))
-        y = self._trim(y, plan.crop)
+        y = self._crop(y)
         return self._rescale(x, y) if plan.rescale else y
 
     def _in_float(self) -> str:
@@ -128,6 +130,13 @@ class _Writer:
     def _trim(self, x: str, pairs: Sequence[Pair]) -> str:
         bounds = [(start, -end or END) for start, end in pairs]
         return self.b.slice(x, dict(zip(self.axes, bounds, strict=False)))
+
+    def _crop(self, y: str) -> str:
+        if len(self.cases) > 1 or not self.plan.crop:
+            return self._trim(y, self.plan.crop)
+        # At one size, ends that count from the start are what simple converters understand.
+        axes = zip(self.axes, self.plan.crop, self.cases[0].outputs, strict=True)
+        return self.b.slice(y, {axis: (start, start + size) for axis, (start, _), size in axes})
 
     def _margins(self, x: str, dtype: np.dtype[Any], fill: Fill) -> str:
         return self._cut(self._pad(x, dtype, self.plan.pad, fill))

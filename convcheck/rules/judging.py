@@ -16,7 +16,7 @@ from convcheck.rules.registry import RULES
 from convcheck.rules.verdict import Panel, Verdict, judge, steady_verdict
 from convcheck.sizes import patterns
 from convcheck.sizes.choose import Space
-from convcheck.sizes.sweep import Box, Line, cases, intersect, merge
+from convcheck.sizes.sweep import Box, Line, cases, intersect, merge, sweep
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Judgement:
         self._home = tuple(variable.value(self.space.base) for variable in self.space.variables)
         self._witnesses = {self._home: self.space.trace}
         self._whole = tuple(frozenset(line.layers) for line in self.lines)
+        self.position = {layer: at for at, layer in enumerate(self.model.layers)}
         self._safe: list[Box] | None = [self._whole]
         self._phrases: dict[tuple[Box, ...], str] = {}
         for at, (layer, sized) in enumerate(
@@ -256,6 +257,10 @@ class Judgement:
                 message,
                 geometry=f"{spell(stated)} for {spell(computed)}",
             )
+
+
+def judge_model(model: Model, panel: Panel, space: Space) -> Judgement:
+    return Judgement(model, panel, space, sweep(model, space))
 
 
 def _finding(layer: Layer, rule: str, severity: Severity, message: str, inputs: Shapes) -> Finding:

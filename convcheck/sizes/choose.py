@@ -20,6 +20,8 @@ Dim = tuple[str, int]  # an input's name, and one of its axes
 _USUAL_SIZES = (224, 256, 320, 512, 1024, 64, 4096, 16000, 48000)
 _USUAL_VOLUMES = (64, 96, 128, 32, 160, 224, 256)
 _SEARCHED = 1024
+_MOST_READINGS = 48
+_MOST_CHANNELS = 4  # a size this small that fits is more likely a count of channels
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _template(model: Model, request: Request) -> tuple[Shapes, list[Variable]]:
 def _search(
     model: Model, template: Shapes, free: list[Variable], avoid: Collection[Shapes]
 ) -> Trace:
-    """Try the usual sizes, then other readings of which dimension is what, then every size."""
+    """Try the usual sizes, then every size, then other readings of which dimension is what."""
 
     def shapes(roles: Mapping[Variable, int], size: int) -> Shapes:
         found = template
@@ -163,15 +165,18 @@ def _search(
     volumes = any(layer.kernel and len(layer.kernel.size) > 2 for layer in model.layers)
     usual = _USUAL_VOLUMES if volumes else _USUAL_SIZES
     low = max((v.allowed.start for v in free if v.allowed), default=0)
-    _, trace = attempt([(batches, low or usual[0])])
-    if not trace.valid(0) or avoid:
-        roles, trace = attempt(product(islice(_readings(free, batches), 48), usual))
-        if not trace.valid(0):
-            sizes = sorted(
-                range(max(low, 1), low + _SEARCHED + 1), key=lambda n: abs(n - (low or usual[0]))
-            )
-            trace = max(trace, attempt(product([roles], sizes))[1], key=lambda t: _progress(t, 0))
-    return trace
+    first = low or usual[0]
+    every = sorted(range(low or _MOST_CHANNELS + 1, low + _SEARCHED + 1), key=lambda n: abs(n - first))
+    best = attempt([(batches, first)])
+    for readings, sizes in ((1, usual), (1, every), (_MOST_READINGS, usual), (0, every)):
+        if best[1].valid(0) and best[1].probes[0] not in avoid:
+            break
+        # The last round goes on with the reading that got furthest.
+        tried = attempt(
+            product(islice(_readings(free, batches), readings) if readings else [best[0]], sizes)
+        )
+        best = max(tried, best, key=lambda found: _progress(found[1], 0))
+    return best[1]
 
 
 def _progress(trace: Trace, probe: int) -> tuple[bool, float]:

@@ -179,7 +179,8 @@ def _row(axes: Sequence[SizeAxis], row: Sequence[SizeSet], base: Sequence[int]) 
         if sizes.period > 1:
             # The examples straddle the usual size, as near to it as the pattern allows.
             first = max(
-                sizes.start, min(near, (sizes.stop or near) - sizes.period) - sizes.period + 1
+                sizes.start,
+                min(near, (sizes.stop or 2 * near) - 2 * sizes.period) - sizes.period + 1,
             )
             first += (max(r or sizes.period for r in sizes.residues) - first) % sizes.period
             examples = (

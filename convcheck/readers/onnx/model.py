@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -12,15 +13,16 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from convcheck.geometry import Padding
 from convcheck.graph import facts
 from convcheck.graph.facts import Array
-from convcheck.graph.nodes import Node, Scope, opsets_of
+from convcheck.graph.nodes import Node, Scope, opsets_of, tensors_in
 from convcheck.graph.shape_rules import SHAPE_KEEPING, pads_of, schema_of
 from convcheck.graph.tracing import Tracer
 from convcheck.graph.window_ops import layer_of, may_slide
-from convcheck.layers import Fact, Input, Key, Layer, Shape, Shapes, Trace, known
+from convcheck.layers import Fact, Input, Key, Layer, Precision, Shape, Shapes, Trace, known
 from convcheck.readers.model import Model, Observation, Operation
 from convcheck.readers.onnx import running
 from convcheck.readers.weights import Weights
 
+_QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
 _STEPS_BACK = 1000
 _PLACEHOLDERS = {"?", "none", "null", "-1", "unk", "dynamic"}
 
@@ -57,6 +59,16 @@ class OnnxModel(Model):
     @cached_property
     def nodes(self) -> dict[Key, tuple[Scope, Node]]:
         return {(scope.path, node.output): (scope, node) for scope, node in self.root.walk()}
+
+    @property
+    def precision(self) -> Precision:
+        if any(_QUANTISED.search(node.op) for _, node in self.nodes.values()):
+            return "integer"
+        types = {*self._input_types.values(), *(t.data_type for t in tensors_in(self.proto.graph))}
+        types |= {
+            node.attributes.get("to", 0) for _, node in self.nodes.values() if node.op == "Cast"
+        }
+        return "single" if types.isdisjoint([TensorProto.FLOAT16, TensorProto.BFLOAT16]) else "half"
 
     @cached_property
     def scopes(self) -> dict[str, Scope]:

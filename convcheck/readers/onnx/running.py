@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 _SHAPE = "convcheck_shape_of/"
 
 
-def explicit(model: OnnxModel, trace: Trace, target: Framework | None = None) -> ModelProto:
-    """A copy in which every runtime computes each layer's windows at the trace's size."""
+def explicit_editor(model: OnnxModel, trace: Trace, target: Framework | None = None) -> Editor:
+    """Edits after which every runtime computes each layer's windows at the trace's size."""
     editor = Editor(model.proto, model.root, trace)
     for layer, sized in zip(model.layers, trace.at(), strict=True):
         windows, written = layer.windows(sized), layer.padding
@@ -40,9 +40,11 @@ def explicit(model: OnnxModel, trace: Trace, target: Framework | None = None) ->
             try:
                 editor.write_windows(layer.key, [windows], target)
             except CannotWrite as error:
-                if not layer.scope:  # a branch may never be taken at this size
+                if target:  # it can still be written as it is, and be reported
+                    editor.write_windows(layer.key, [windows])
+                elif not layer.scope:  # a branch may never be taken at this size
                     raise CannotRun(f"'{layer.name}' cannot be run: {error}") from None
-    return editor.result()
+    return editor
 
 
 def peak_bytes(model: OnnxModel, trace: Trace) -> int:
@@ -79,16 +81,25 @@ def room_left(model: OnnxModel, trace: Trace) -> int:
 
 
 def run(
-    model: OnnxModel, trace: Trace, feeds: Mapping[str, Array], wanted: Sequence[str]
+    model: OnnxModel,
+    trace: Trace,
+    feeds: Mapping[str, Array],
+    wanted: Sequence[str],
+    *,
+    as_stored: bool = False,
 ) -> Observation:
-    """Run once for the outputs, the layers' shapes, and the wanted tensors that fit the budget."""
+    """Run once for the outputs, the layers' shapes, and the wanted tensors that fit the budget.
+
+    Layers that runtimes disagree on follow the ONNX text, unless they are to run `as_stored`.
+    """
     room, kept = room_left(model, trace), []
     for name in dict.fromkeys(wanted):
         size = size_in_bytes(trace.tensors["", name][0])
         if name in model.root.producers and size <= room:
             room -= size
             kept.append(name)
-    proto, held = _for_onnxruntime(model, trace)
+    editor = Editor(model.proto, model.root, trace) if as_stored else explicit_editor(model, trace)
+    proto, held = _for_onnxruntime(model, editor.result(), trace)
     graph = proto.graph
     outputs = [value.name for value in graph.output]
     nodes = [model.root.producers.get(layer.key[1]) for layer in model.layers if not layer.scope]
@@ -145,8 +156,9 @@ def _loosen_subgraph_outputs(graph: GraphProto, trace: Trace) -> None:
                     value.type.CopyFrom(helper.make_tensor_type_proto(dtype, ranked))
 
 
-def _for_onnxruntime(model: OnnxModel, trace: Trace) -> tuple[ModelProto, dict[str, Array]]:
-    proto = explicit(model, trace)
+def _for_onnxruntime(
+    model: OnnxModel, proto: ModelProto, trace: Trace
+) -> tuple[ModelProto, dict[str, Array]]:
     graph, weights = proto.graph, model.weights
     if model.opsets[""] < 7:  # onnxruntime has no kernels that old
         proto = upgrade.converted(proto, 8, trace)

@@ -90,5 +90,5 @@ def _find_external_data(model: ModelProto, weights: Weights, path: Path) -> None
                 followed(tensor.data_type, prod(tensor.dims))
                 and 0 < len(where.get("length", "")) < 5
             ):
-                with suppress(OSError, ValueError, KeyError):
+                with suppress(OSError, ValueError, KeyError, ConvcheckError):
                     weights.embed(tensor)

@@ -14,7 +14,19 @@ from convcheck import limits
 from convcheck.errors import ConvcheckError
 from convcheck.geometry import Ints
 from convcheck.graph.facts import Array
-from convcheck.layers import Fact, Input, Key, Layer, Misfit, Shape, Shapes, Sized, Trace, known
+from convcheck.layers import (
+    Fact,
+    Input,
+    Key,
+    Layer,
+    Misfit,
+    Precision,
+    Shape,
+    Shapes,
+    Sized,
+    Trace,
+    known,
+)
 from convcheck.readers.model import Model, Observation, Operation
 from convcheck.readers.tflite import flatbuffer, window_ops
 from convcheck.readers.tflite.flatbuffer import Subgraph, Tensor
@@ -49,6 +61,12 @@ class TfliteModel(Model):
             raise ConvcheckError("a damaged TFLite model") from None
         self.operators = {layer: (graph, operator) for layer, graph, operator in found if layer}
         self.layers = tuple(self.operators)
+
+    @property
+    def precision(self) -> Precision:
+        if any(tensor.scale is not None and "int" in tensor.dtype for tensor in self.main.tensors):
+            return "integer"
+        return "half" if any(t.dtype.endswith("float16") for t in self.main.tensors) else "single"
 
     @cached_property
     def _sized_without_running(self) -> bool:

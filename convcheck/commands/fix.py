@@ -1,0 +1,106 @@
+"""`fix`: judge, edit, prove, save."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from convcheck import files, readers, request
+from convcheck.errors import ConvcheckError
+from convcheck.frameworks import framework
+from convcheck.geometry import Framework
+from convcheck.readers import FilePath, Source
+from convcheck.readers.caffe.model import CaffeModel
+from convcheck.readers.onnx.model import OnnxModel
+from convcheck.readers.onnx.running import explicit_editor
+from convcheck.repair import editing, proof, saving
+from convcheck.repair.editing import Repair
+from convcheck.results import FixResult, Unfixed
+from convcheck.rules.judging import Judgement, judge_model
+from convcheck.rules.verdict import Panel
+from convcheck.sizes.choose import choose
+
+
+def fix(
+    model: Source,
+    output: FilePath | None = None,
+    *,
+    target: str = "tensorflow",
+    weights: FilePath | None = None,
+    input_shapes: request.GivenShapes | None = None,
+    dry_run: bool = False,
+) -> FixResult:
+    """Rewrite the layers that `target` would misread, into a model that computes the same.
+
+    It is written to `output`, or returned as `result.model` if there is none. Layers that cannot
+    be mended are listed in `result.unfixed`. Raises ConvcheckError, and then writes nothing.
+    """
+    asked, reader = request.parse(input_shapes or {}), framework(target)
+    loaded = readers.read(model, weights, asked)
+    if not isinstance(loaded, OnnxModel):
+        raise ConvcheckError("only ONNX and Caffe models can be fixed")
+    if output is not None:
+        sources = [
+            *loaded.weights.files.values(),
+            None if isinstance(model, ModelProto) else Path(model),
+        ]
+        for path in (Path(output), saving.data_file(Path(output))):
+            files.protect(path, sources)
+    asked = request.match(asked, loaded.inputs)
+    before = loaded if isinstance(loaded, CaffeModel) else editing.resized(loaded, asked)
+    judged = judge_model(before, Panel((reader,), True, before.native), choose(before, asked, {}))
+    if isinstance(before, CaffeModel):
+        repair = _convert(before, judged, reader, dry_run)
+    else:
+        repair = editing.repair(before, reader, asked, judged)
+    result = FixResult(
+        readers.label(model),
+        reader.title,
+        tuple(repair.edits),
+        tuple(repair.unfixed),
+        notes=before.notes,
+    )
+    if dry_run:
+        return result
+    if repair.model is not before:
+        proofs, notes = proof.prove(before, repair.model, judged, repair.written, reader)
+        result = replace(result, proofs=tuple(proofs), notes=(*result.notes, *notes))
+    after = repair.model
+    if output is None:
+        return replace(result, model=after.weights.embedded(after.source))
+    if after is loaded and not isinstance(model, ModelProto) and len(loaded.weights.files) == 1:
+        with files.replacing(Path(output)) as scratch:
+            shutil.copyfile(model, scratch)
+    else:
+        saving.save(after.source, after.weights, Path(output))
+    return replace(result, output=str(output))
+
+
+def _convert(net: CaffeModel, judged: Judgement, target: Framework, dry_run: bool) -> Repair:
+    """Every Caffe layer is written for the target, since none has an ONNX form yet."""
+    if net.seeded_weights and not dry_run:
+        raise ConvcheckError("the net has no weights; give its caffemodel as --weights")
+    if judged.space.variables:
+        raise ConvcheckError("a Caffe net is converted at one input size, not a range")
+    editor = explicit_editor(net, judged.space.trace, target)
+    # The layers that other Caffe layers are built from may need mending too.
+    repair = editing.repair(OnnxModel(editor.result(), net.weights), target, {})
+    flagged = editing.errors_by_layer(judged.claims)
+    repair.edits[:0] = [
+        editing.edit(layer, claims, editor.edits[layer.key])
+        for layer, claims in flagged.items()
+        if layer.key in editor.edits
+    ]
+    repair.unfixed += [
+        Unfixed(
+            layer.name,
+            layer.type,
+            "unchecked",
+            "convcheck does not know it, so the model ends before it",
+        )
+        for layer in net.cut
+    ]
+    return repair
