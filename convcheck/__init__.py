@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convcheck.commands.check import check as check
+    from convcheck.commands.diff import diff as diff
     from convcheck.commands.fix import fix as fix
     from convcheck.commands.load import load as load
     from convcheck.errors import ConvcheckError as ConvcheckError
+    from convcheck.results import DiffResult as DiffResult
     from convcheck.results import Finding as Finding
     from convcheck.results import FixResult as FixResult
     from convcheck.results import ModelResult as ModelResult
@@ -18,8 +20,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "check": "commands.check",
     "fix": "commands.fix",
+    "diff": "commands.diff",
     "load": "commands.load",
     "ConvcheckError": "errors",
+    "DiffResult": "results",
     "FixResult": "results",
     "Finding": "results",
     "ModelResult": "results",

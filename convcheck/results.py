@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from convcheck.geometry import Ints, Windows
-from convcheck.layers import Shape
+from convcheck.layers import Precision, Shape
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Severity = Literal["error", "warning"]
 Status = Literal["confirmed", "not-reproduced", "skipped"]
+Layout = Literal["same", "nchw-to-nhwc", "nhwc-to-nchw"]
 HeatMap = tuple[tuple[float, ...], ...]  # the largest error at each place, over all channels
 
 
@@ -201,3 +202,56 @@ class FixResult:
     notes: tuple[str, ...] = ()
     output: str | None = None
     model: ModelProto | None = field(default=None, repr=False)  # if there is no output file
+
+
+@dataclass(frozen=True)
+class InputPair:
+    source: str
+    converted: str
+    source_shape: Ints
+    converted_shape: Ints
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class OutputPair:
+    """Errors are None where the shapes cannot be brought together."""
+
+    source: str
+    converted: str
+    source_shape: Ints
+    converted_shape: Ints
+    equal: bool
+    max_abs_error: float | None
+    relative_error: float | None
+
+
+@dataclass(frozen=True)
+class Divergence:
+    source_layer: str
+    converted_layer: str | None
+    cause: str  # "unknown" unless it is proved
+    proved: bool
+    message: str
+    advice: str
+    max_abs_error: float | None = None
+    relative_error: float | None = None
+    proof_error: float | None = None  # what is left, relatively, once the cause is applied
+    written: Windows | None = field(default=None, repr=False)
+    ported: Windows | None = field(default=None, repr=False)
+    heat_map: HeatMap | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class DiffResult:
+    source: str
+    converted: str
+    equal: bool
+    precision: Precision  # the coarser model's, which sets the tolerance
+    inputs: tuple[InputPair, ...]
+    outputs: tuple[OutputPair, ...]
+    unpaired: Mapping[str, tuple[str, ...]]  # outputs with no partner, by "source" and "converted"
+    divergence: Divergence | None
+    matched_tensors: int
+    error_by_depth: tuple[tuple[str, float | None], ...]
+    notes: tuple[str, ...]

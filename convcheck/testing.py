@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import convcheck
 from convcheck.gate.config import Ignore, Settings
 from convcheck.gate.runner import Gate
-from convcheck.reports import text
+from convcheck.reports import diff, text
 from convcheck.request import GivenShapes, parse
-from convcheck.results import ModelResult, Run, Severity
+from convcheck.results import DiffResult, ModelResult, Run, Severity
 
 if TYPE_CHECKING:
     from convcheck.readers import Source
@@ -34,4 +35,13 @@ def assert_portable(
     result = Gate(options=options).check(model, settings)
     if not result.passed:
         raise AssertionError(f"the model is not portable\n\n{text.render(Run((result,)))}")
+    return result
+
+
+def assert_equivalent(source: Source, converted: Source, **options: Any) -> DiffResult:
+    """The options are those of `convcheck.diff`."""
+    __tracebackhide__ = True
+    result = convcheck.diff(source, converted, **options)
+    if not result.equal:
+        raise AssertionError(f"the models differ\n\n{diff.render(result, 'text')}")
     return result

@@ -11,7 +11,7 @@ import pytest
 from models import SAMPLES, net, node, normal, single, value, window
 
 import convcheck
-from convcheck.rules.registry import RULES
+from convcheck.rules.causes import CAUSES_AND_RULES as RULES
 
 STEM, CLEAN = SAMPLES / "resnet_stem.onnx", SAMPLES / "clean.onnx"
 COMMAND = [sys.executable, "-m", "convcheck"]

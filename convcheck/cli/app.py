@@ -17,10 +17,10 @@ from convcheck.errors import ConvcheckError, about, reason, unknown
 from convcheck.frameworks import BUILT_IN
 from convcheck.gate.config import Ignore, Settings
 from convcheck.gate.runner import Gate
-from convcheck.reports import Format, text
-from convcheck.reports.page import Page
+from convcheck.reports import Format, explanations, text
+from convcheck.reports import diff as diff_reports
 from convcheck.results import Run
-from convcheck.rules.registry import RULES
+from convcheck.rules.causes import CAUSES_AND_RULES
 
 
 class _CheckByDefault(TyperGroup):
@@ -45,6 +45,18 @@ class Level(StrEnum):
 class PlainFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+class DiffFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+
+
+class Layout(StrEnum):
+    SAME = "same"
+    TO_LAST = "nchw-to-nhwc"
+    TO_FIRST = "nhwc-to-nchw"
 
 
 app = typer.Typer(
@@ -234,6 +246,53 @@ def fix(
 
 
 @app.command()
+def diff(
+    source: Annotated[
+        Path,
+        Argument(
+            help="ONNX, Caffe, TFLite, Keras, a frozen graph or a SavedModel.", readable=False
+        ),
+    ],
+    converted: Annotated[
+        Path, Argument(help="The port, in any of the same formats.", readable=False)
+    ],
+    weights: Weights = None,
+    input_shapes: InputShapes = None,
+    data: Data = None,
+    layout: Annotated[
+        Layout | None, Option(help="How the source's inputs become the port's.")
+    ] = None,
+    pair: Annotated[
+        list[str] | None,
+        Option(metavar="SOURCE=CONVERTED", help="Pair two inputs or outputs; repeatable."),
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(min=0, help="The relative error that counts as noise.")
+    ] = None,
+    format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
+    output: Output = None,
+) -> None:
+    """Name the first layer at which a port drifts from its source, and prove why."""
+    if output:
+        files.protect_report(output, [source, converted, weights, *(data or ())])
+    result = convcheck.diff(
+        source,
+        converted,
+        weights=weights,
+        input_shapes=request.from_options(input_shapes or ()),
+        data=data or (),
+        layout=layout.value if layout else None,
+        pairs=dict(option.partition("=")[::2] for option in pair or ()),
+        tolerance=tolerance,
+    )
+    report = diff_reports.render(result, format)
+    if output:
+        files.write_text(output, str(report))
+    terminal.show(diff_reports.summary(result) if output else report)
+    raise typer.Exit(int(not result.equal))
+
+
+@app.command()
 def shapes(
     model: Annotated[Path, Argument(readable=False)],
     targets: Targets = None,
@@ -261,12 +320,6 @@ def shapes(
 @app.command()
 def explain(rule: Annotated[str | None, Argument(help="Leave it out for a list.")] = None) -> None:
     """Explain a rule of `check`, or a cause that `diff` can name."""
-    if rule is None:
-        page = Page()
-        page.table([["rule", ""], *([each.name, each.summary] for each in RULES.values())])
-    elif rule in RULES:
-        example = RULES[rule].example
-        page = text.explain(RULES[rule], example and BUILT_IN["tensorflow"].windows(example))
-    else:
-        raise unknown("rule", rule, RULES)
-    terminal.show(page)
+    if rule is not None and rule not in CAUSES_AND_RULES:
+        raise unknown("rule", rule, CAUSES_AND_RULES)
+    terminal.show(explanations.explain(CAUSES_AND_RULES[rule]) if rule else explanations.index())

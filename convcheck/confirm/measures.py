@@ -49,6 +49,15 @@ def scale(tensor: Array) -> float:
     return float(np.abs(tensor[np.abs(tensor) < 1e38]).max(initial=0))
 
 
+def rms(tensor: Array) -> float:
+    flat = tensor.ravel("K")
+    with np.errstate(all="ignore"):
+        total = float(np.einsum("i,i", flat, flat))
+    if not np.isfinite(total):
+        total = float(np.square(flat[np.abs(flat) < 1e38], dtype=np.float64).sum())
+    return float((total / flat.size) ** 0.5)
+
+
 def gap(ours: Array, theirs: Array) -> Gap:
     error, size = errors(ours, theirs), scale(ours)
     largest = float(np.fmax.reduce(error, axis=None, initial=0))

@@ -10,7 +10,6 @@ from convcheck.reports import phrases
 from convcheck.reports.page import Page, Span
 from convcheck.reports.sketch import Cell, Row, sketch
 from convcheck.results import Finding, FixResult, ModelResult, Run
-from convcheck.rules.registry import Rule
 from convcheck.rules.wording import pads
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow"}
@@ -55,7 +54,7 @@ def _model(page: Page, model: ModelResult) -> None:
         shown[first.rule, first.framework] += 1
         _finding(page, first, model, brief=shown[first.rule, first.framework] > _IN_FULL)
         if rest:
-            _field(page, "also", f"{len(rest)} more like it: {phrases.names(rest)}")
+            field(page, "also", f"{len(rest)} more like it: {phrases.names(rest)}")
         page.line()
     for remark in phrases.remarks(model):
         page.line(remark)
@@ -63,7 +62,7 @@ def _model(page: Page, model: ModelResult) -> None:
         page.line()
 
 
-def _field(page: Page, label: str, text: str) -> None:
+def field(page: Page, label: str, text: str) -> None:
     page.line((f"  {label + ':':<11}", "bold"), " ", text)
 
 
@@ -79,14 +78,14 @@ def _finding(page: Page, finding: Finding, model: ModelResult, brief: bool) -> N
     if finding.written and finding.ported and not brief:
         compare(page, finding.written, finding.ported, model.targets[finding.framework or ""])
     if when := phrases.occurs(finding, model):
-        _field(page, "when", when.removeprefix("when "))
+        field(page, "when", when.removeprefix("when "))
     if finding.confirmation.status != "skipped":
-        _field(
+        field(
             page,
             finding.confirmation.status.replace("-", " "),
             phrases.measurement(finding.confirmation),
         )
-    _field(page, "fix", finding.advice)
+    field(page, "fix", finding.advice)
 
 
 def compare(page: Page, ours: Windows, theirs: Windows, title: str) -> None:
@@ -166,17 +165,4 @@ def fix(result: FixResult) -> Page:
     left = f", {len(result.unfixed)} not fixed" * bool(result.unfixed)
     lead = f"Wrote {result.output}: " if result.output else "Dry run: "
     page.line((lead, "bold red" if left else "bold green"), f"{done}{left}.")
-    return page
-
-
-def explain(rule: Rule, ported: Windows | None) -> Page:
-    page = Page()
-    page.line((rule.name, "bold"), f": {rule.summary}")
-    page.line()
-    page.paragraph(rule.explanation)
-    if rule.example and ported:
-        compare(page, rule.example, ported, "TensorFlow")
-    else:
-        page.line()
-    page.paragraph(f"Fix: {rule.remedy}")
     return page

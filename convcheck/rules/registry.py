@@ -1,4 +1,4 @@
-"""Every rule and cause, described once for `explain`, the docs and SARIF."""
+"""Every rule, described once for `explain`, the docs and SARIF."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ def _example(kind: Kind, size: int, kernel: int, stride: int, padding: OnnxPaddi
     return padding.windows(Kernel(kind, (kernel,), (stride,), (1,)), (size,))
 
 
-def _by_name(*rules: Rule) -> dict[str, Rule]:
+def by_name(*rules: Rule) -> dict[str, Rule]:
     return {rule.name: rule for rule in rules}
 
 
-RULES = _by_name(
+RULES = by_name(
     Rule(
         "no-equivalent",
         "The target has no such layer.",

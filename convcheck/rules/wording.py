@@ -50,9 +50,16 @@ def message(ours: Windows, port: Port, *, sized: bool) -> str:
         return f"{title} has no {port.framework.lacks(ours)}."
     if isinstance(mode := settings(port.padding).get("padding"), str):
         title += f"'s {mode}"
+    return change(ours, theirs, port.rule, title, sized=sized)
+
+
+def change(
+    ours: Windows, theirs: Windows, rule: str | None, title: str, *, sized: bool = True
+) -> str:
+    """What `title` does otherwise, as a sentence."""
     verb = "crops" if ours.kind is Kind.DECONV else "pads"
     sizes = f"{spell(theirs.outputs)} instead of {spell(ours.outputs)}" if sized else "another size"
-    if port.rule == "average-divisor":
+    if rule == "average-divisor":
         counts = "counts" if theirs.counts_padding else "does not count"
         same_switch = ours.counts_padding == theirs.counts_padding
         how = (
@@ -61,7 +68,7 @@ def message(ours: Windows, port: Port, *, sized: bool) -> str:
             else f"{counts} the padding"
         )
         return f"{title} {how} in the divisor, so the border outputs change."
-    if port.rule == "ceil-mode":
+    if rule == "ceil-mode":
         way = "down" if theirs.outputs < ours.outputs else "up"
         return f"{title} rounds {way} and gives {sizes}."
     effect = (

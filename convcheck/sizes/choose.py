@@ -166,7 +166,9 @@ def _search(
     usual = _USUAL_VOLUMES if volumes else _USUAL_SIZES
     low = max((v.allowed.start for v in free if v.allowed), default=0)
     first = low or usual[0]
-    every = sorted(range(low or _MOST_CHANNELS + 1, low + _SEARCHED + 1), key=lambda n: abs(n - first))
+    every = sorted(
+        range(low or _MOST_CHANNELS + 1, low + _SEARCHED + 1), key=lambda n: abs(n - first)
+    )
     best = attempt([(batches, first)])
     for readings, sizes in ((1, usual), (1, every), (_MOST_READINGS, usual), (0, every)):
         if best[1].valid(0) and best[1].probes[0] not in avoid:

@@ -64,7 +64,7 @@ def peak_bytes(model: OnnxModel, trace: Trace) -> int:
     return peak
 
 
-def room_left(model: OnnxModel, trace: Trace) -> int:
+def room_left(model: OnnxModel, trace: Trace, budget: int) -> int:
     """Bytes of the budget that a run leaves for tensors to be kept. Raises CannotRun."""
     if model.weights.missing:
         raise CannotRun(f"its external data '{model.weights.missing[0]}' is missing")
@@ -72,12 +72,12 @@ def room_left(model: OnnxModel, trace: Trace) -> int:
         raise CannotRun(str(trace.misfits[0]))
     # Operators need working space of about their output's size.
     needed = 2 * peak_bytes(model, trace)
-    if needed > limits.MEMORY:
+    if needed > budget:
         raise CannotRun(
             f"it needs about {needed / 2**30:,.1f} GiB for activations,"
-            f" over the budget of {limits.MEMORY / 2**30:g} GiB"
+            f" over the budget of {budget / 2**30:g} GiB"
         )
-    return limits.MEMORY - needed
+    return budget - needed
 
 
 def run(
@@ -87,12 +87,13 @@ def run(
     wanted: Sequence[str],
     *,
     as_stored: bool = False,
+    budget: int = limits.MEMORY,
 ) -> Observation:
     """Run once for the outputs, the layers' shapes, and the wanted tensors that fit the budget.
 
     Layers that runtimes disagree on follow the ONNX text, unless they are to run `as_stored`.
     """
-    room, kept = room_left(model, trace), []
+    room, kept = room_left(model, trace, budget), []
     for name in dict.fromkeys(wanted):
         size = size_in_bytes(trace.tensors["", name][0])
         if name in model.root.producers and size <= room:

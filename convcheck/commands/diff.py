@@ -1,0 +1,193 @@
+"""`diff`: feed both, pair their tensors, find and explain the first that differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from convcheck import readers, request
+from convcheck.compare import divergence
+from convcheck.compare.distance import Yardstick
+from convcheck.compare.feeding import Feeder, Feeds
+from convcheck.compare.pairing import Pairing
+from convcheck.compare.sides import open_side
+from convcheck.compare.sides.side import Side
+from convcheck.compare.steps import Recording
+from convcheck.confirm import inputs
+from convcheck.errors import ConvcheckError, about
+from convcheck.layers import Input, Precision, known, spell
+from convcheck.readers import FilePath, Source
+from convcheck.results import DiffResult, InputPair, Layout, OutputPair
+
+_MOST_PLANS = 8
+_COARSEST_FIRST: tuple[Precision, ...] = ("integer", "half", "single")
+
+
+class _Trial(NamedTuple):
+    feeds: Feeds
+    pairing: Pairing
+    outputs: list[OutputPair]
+
+    @property
+    def agrees(self) -> bool:
+        return bool(self.outputs) and all(pair.equal for pair in self.outputs)
+
+    @property
+    def twins(self) -> int:
+        return sum(partner.equal for partner in self.pairing.partners.values())
+
+
+def diff(
+    source: Source,
+    converted: Source,
+    *,
+    weights: FilePath | None = None,
+    input_shapes: request.GivenShapes | None = None,
+    data: inputs.Data = (),
+    layout: Layout | None = None,
+    pairs: Mapping[str, str] | None = None,
+    tolerance: float | None = None,
+) -> DiffResult:
+    """Whether a port computes what its source does; if not, where they part and why.
+
+    `input_shapes` and `data` are in the source's names and layout. `weights` belong to the first
+    of the two that is a prototxt. Raises ConvcheckError if nothing could be compared.
+    """
+    asked, labels, sides = request.parse(input_shapes or {}), [], []
+    for model, wanted in ((source, asked), (converted, {})):
+        labels.append(readers.label(model))
+        with about(labels[-1]):
+            is_caffe = readers.format_of(model) == "caffe"
+            sides.append(open_side(model, weights if is_caffe else None, wanted))
+            weights = None if is_caffe else weights
+    if weights:
+        raise ConvcheckError("--weights goes with a Caffe prototxt")
+    feeder = _feeder(sides[0], sides[1], asked, data, pairs or {}, layout)
+    precision = next(each for each in _COARSEST_FIRST if each in (side.precision for side in sides))
+    comparison = _Comparison(feeder, Yardstick(precision, tolerance), (labels[0], labels[1]))
+    plans = list(islice(feeder.plans(), _MOST_PLANS))
+    if not plans:
+        ours, theirs = (", ".join(map(_describe, side.inputs)) or "none" for side in sides)
+        raise ConvcheckError(
+            f"nothing could be compared: the inputs do not correspond ({ours} against {theirs})"
+        )
+    result = comparison.result(plans)
+    # Padding that is right at an even size is often wrong at an odd one.
+    grown = [plan for plan in islice(feeder.plans(grow=1), _MOST_PLANS) if plan not in plans]
+    if result.equal and grown:
+        try:
+            again = comparison.result(grown)
+        except ConvcheckError:
+            return result
+        return result if again.equal else again
+    return result
+
+
+def _describe(given: Input) -> str:
+    return f"{given.name} {spell(given.dims and [n or '?' for n in given.dims])}"
+
+
+def _feeder(
+    source: Side,
+    converted: Side,
+    asked: request.Request,
+    data: inputs.Data,
+    pairs: Mapping[str, str],
+    layout: Layout | None,
+) -> Feeder:
+    sizes = dict(request.fixed(request.match(asked, source.inputs)))
+    if any(known(shape) is None for shape in sizes.values()):
+        raise ConvcheckError("diff runs at one input size, not a range")
+    loose = {x.name: (None,) * len(x.dims or ()) for x in source.inputs if source.resizable}
+    arrays, _ = inputs.match(inputs.load(data), source.inputs, loose | sizes)
+    return Feeder(
+        source,
+        converted,
+        sizes | {name: x.shape for name, x in arrays.items()},
+        arrays,
+        pairs,
+        layout,
+    )
+
+
+class _Comparison(NamedTuple):
+    feeder: Feeder
+    yardstick: Yardstick
+    labels: tuple[str, str]
+
+    def result(self, plans: list[tuple[InputPair, ...]]) -> DiffResult:
+        """Under the plan that makes the two agree best."""
+        best, failure = None, None
+        for plan in plans:
+            try:
+                trial = self._trial(self.feeder.feeds(plan))
+            except ConvcheckError as error:
+                failure = failure or error
+                continue
+            found = self._conclude(trial)
+            score = (trial.agrees, trial.twins, bool(found.divergence and found.divergence.proved))
+            if best is None or score > best[0]:
+                best = score, found
+            if trial.agrees or score[2]:
+                break
+        if best is None:
+            raise failure or ConvcheckError("nothing could be compared")
+        (_, twins, proved), result = best
+        if not (twins or proved or any(pair.max_abs_error is not None for pair in result.outputs)):
+            raise ConvcheckError(
+                "nothing could be compared: no tensor of one model corresponds to one of the other"
+            )
+        return result
+
+    def _trial(self, feeds: Feeds) -> _Trial:
+        runs: list[Recording] = []
+        sides = (self.feeder.source, self.feeder.converted)
+        for at, (side, fed) in enumerate(zip(sides, (feeds.source, feeds.converted), strict=True)):
+            with about(self.labels[at]):
+                runs.append(side.record(fed))
+            if feeds.batches:
+                runs[-1].keep_first_sample(feeds.batches[at])
+        for a, b in self.feeder.names.items():
+            if not any((a, b) == (p.source, p.converted) for p in feeds.pairs) and not (
+                a in runs[0].outputs and b in runs[1].outputs
+            ):
+                raise ConvcheckError(f"--pair {a}={b} names neither two inputs nor two outputs")
+        pairing = Pairing(runs[0], runs[1], self.yardstick)
+        pairing.pair(feeds.pairs)
+        return _Trial(feeds, pairing, pairing.outputs(self.feeder.names))
+
+    def _conclude(self, trial: _Trial) -> DiffResult:
+        pairing = trial.pairing
+        found = divergence.find(pairing, trial.outputs, self.feeder.converted.framework)
+        unpaired = {
+            "source": tuple(
+                n for n in pairing.source.outputs if all(n != p.source for p in trial.outputs)
+            ),
+            "converted": tuple(
+                n for n in pairing.converted.outputs if all(n != p.converted for p in trial.outputs)
+            ),
+        }
+        return DiffResult(
+            *self.labels,
+            equal=found is None,
+            precision=self.yardstick.precision,
+            inputs=trial.feeds.pairs,
+            outputs=tuple(trial.outputs),
+            unpaired=unpaired,
+            divergence=found,
+            matched_tensors=trial.twins,
+            error_by_depth=pairing.by_depth(),
+            notes=tuple(self._notes(trial, unpaired)),
+        )
+
+    def _notes(self, trial: _Trial, unpaired: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
+        feeds = trial.feeds
+        yield from (*self.feeder.source.notes, *self.feeder.converted.notes)
+        if feeds.batches:
+            yield "The batch sizes differ, so the first sample was compared."
+        for side, fed in (("source", feeds.source), ("converted", feeds.converted)):
+            for name in fed.keys() - {getattr(pair, side) for pair in feeds.pairs}:
+                yield f"The {side} model's input '{name}' has no partner, and got seeded values."
+            for name in unpaired[side]:
+                yield f"The {side} model's output '{name}' has no partner, and was not compared."

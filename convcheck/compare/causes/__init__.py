@@ -1,0 +1,24 @@
+"""Each function here gives the hypotheses for a cause, or for a family of causes."""
+
+from collections.abc import Callable, Iterator
+
+from convcheck.compare.causes import merges, operands, parameters, windows
+from convcheck.compare.scene import Hypothesis, Scene
+
+# The most specific first: `weights` would also reproduce a flipped or a transposed kernel.
+CAUSES: tuple[Callable[[Scene], Iterator[Hypothesis]], ...] = (
+    parameters.lrn_alpha,
+    parameters.batchnorm_epsilon,
+    parameters.resize_mode,
+    merges.off_centre_sum,
+    windows.other_windows,
+    windows.zero_pad_folded_in,
+    operands.flatten_order,
+    merges.composition,
+    operands.kernel_flip,
+    operands.channel_order,
+    operands.weight_layout,
+    operands.other_weights,
+)
+# Quantised weights always differ, and the other causes are either large or below the noise.
+WITHIN_NOISE = (windows.other_windows, operands.kernel_flip, operands.channel_order)

@@ -1,0 +1,154 @@
+"""The right operation on weights or inputs that are in another order, or are other ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import permutations, product
+
+import numpy as np
+
+from convcheck.compare.scene import Hypothesis, Scene, compute
+from convcheck.compare.steps import Recipe, Role, Step, Transform
+from convcheck.geometry import Ints
+from convcheck.graph.facts import Array
+from convcheck.graph.nodes import Node
+from convcheck.graph.window_ops import WINDOW_OPS
+
+
+def kernel_of(recipe: Recipe) -> tuple[int, Array] | None:
+    """A convolution's weights, and their position among its operands."""
+    at = WINDOW_OPS[Node(recipe.node).op].weights if recipe.windows else None
+    return (at, recipe.constants[at]) if at and at in recipe.constants else None
+
+
+def flipped(recipe: Recipe, axes: Ints | None = None) -> Recipe:
+    found = kernel_of(recipe)
+    return (
+        recipe.with_operand(found[0], np.flip(found[1], axes or (*range(2, found[1].ndim),)))
+        if found
+        else recipe
+    )
+
+
+def kernel_flip(scene: Scene) -> Iterator[Hypothesis]:
+    for step, recipe in scene.recipes():
+        if found := kernel_of(recipe):
+            axes = tuple(range(2, found[1].ndim))
+            for chosen in dict.fromkeys([axes, *((axis,) for axis in axes)]):
+                which = "" if chosen == axes else f" along axis {chosen[0]}"
+                message = f"The converted layer's kernel is flipped{which}."
+                yield Hypothesis("kernel-flip", step, {step: flipped(recipe, chosen)}, message)
+
+
+def _reorderings(shape: Ints, first: int) -> Iterator[tuple[Ints, Transform]]:
+    """Each way to store a tensor's axes in one order and read them in another."""
+
+    def written_in(x: Array, order: Ints) -> Array:
+        return x.reshape(shape).transpose(order).reshape(x.shape)
+
+    def read_in(x: Array, order: Ints) -> Array:
+        return (
+            x.reshape([shape[axis] for axis in order]).transpose(np.argsort(order)).reshape(x.shape)
+        )
+
+    seen = {tuple(axis for axis, n in enumerate(shape) if n > 1)}
+    for rest in permutations(range(first, len(shape))) if len(shape) <= 5 else ():
+        order = (*range(first), *rest)
+        if (moved := tuple(axis for axis in order if shape[axis] > 1)) not in seen:
+            seen.add(moved)
+            yield order, partial(written_in, order=order)
+            yield order, partial(read_in, order=order)
+
+
+def _flattenings(step: Step, recipe: Recipe) -> Iterator[tuple[Step, Ints, Transform]]:
+    """If the step reads a flattened feature map: that map, in each other order."""
+    x = recipe.operands[0]
+    while isinstance(x, Step) and x.stored.ndim < 3 and x.role is Role.LAYOUT and x.parents:
+        x = x.parents[0]
+    if isinstance(x, Step) and x.stored.ndim > step.stored.ndim and step.role is not Role.MASKS:
+        yield from ((x, *each) for each in _reorderings(x.stored.shape, 1))
+
+
+def flatten_order(scene: Scene) -> Iterator[Hypothesis]:
+    for step, recipe in scene.recipes():
+        for x, order, reorder in _flattenings(step, recipe):
+            message = f"'{x.layer}' is flattened with its axes in another order, {order}."
+            yield Hypothesis("flatten-order", step, {step: recipe.preceded_by(reorder)}, message)
+
+
+def channel_order(scene: Scene) -> Iterator[Hypothesis]:
+    message = "The converted layer reads its input channels in reverse, as with RGB and BGR."
+    for step, recipe in scene.recipes():
+        if step is scene.suspect or step.role is Role.MIXES:
+            for axis in (1,) if recipe.windows else (1, -1):
+                reverse = partial(np.flip, axis=axis)
+                yield Hypothesis(
+                    "channel-order", step, {step: recipe.preceded_by(reverse)}, message
+                )
+
+
+def weight_layout(scene: Scene) -> Iterator[Hypothesis]:
+    for step, recipe in scene.recipes():
+        for at, weights in recipe.constants.items():
+            for order, reorder in _reorderings(weights.shape, 0):
+                message = f"The converted layer's weights have their axes mixed up (order {order})."
+                yield Hypothesis(
+                    "weight-layout",
+                    step,
+                    {step: recipe.with_operand(at, reorder(weights))},
+                    message,
+                )
+            # A constant meant for one layout, broadcast as it is over the other.
+            if (
+                not recipe.windows
+                and 2 <= weights.ndim <= step.stored.ndim
+                and step.role is Role.OTHER
+            ):
+                full = weights.reshape((1,) * (step.stored.ndim - weights.ndim) + weights.shape)
+                for moved in (np.moveaxis(full, -1, 1), np.moveaxis(full, 1, -1)):
+                    message = "The converted layer applies its constant along other axes."
+                    yield Hypothesis(
+                        "weight-layout", step, {step: recipe.with_operand(at, moved)}, message
+                    )
+
+
+def other_weights(scene: Scene) -> Iterator[Hypothesis]:
+    message = "The converted layer is the same operation with other weights."
+    for (step, ours), (target, theirs) in product(scene.recipes(), scene.target_recipes()):
+        if not (ours.constants and theirs.constants and isinstance(ours.operands[0], Step)):
+            continue
+        if step.role is target.role is Role.MIXES and bool(ours.windows) == bool(theirs.windows):
+            # The converted layer may have a BatchNorm and an activation folded in.
+            swapped = replace(
+                theirs.with_operand(0, ours.operands[0]),
+                windows=ours.windows,
+                channels_last=ours.channels_last,
+            )
+        elif ours.node.op_type == theirs.node.op_type and step.role is Role.OTHER:
+            swapped = _with_constants_of(ours, theirs)
+        else:
+            continue
+        recipes = [swapped, *(swapped.preceded_by(each) for *_, each in _flattenings(step, ours))]
+        if not any(_is_sound(scene, recipe) for recipe in recipes):
+            yield from (Hypothesis("weights", step, {step: recipe}, message) for recipe in recipes)
+
+
+def _with_constants_of(ours: Recipe, theirs: Recipe) -> Recipe:
+    for (at, mine), other in zip(ours.constants.items(), theirs.constants.values(), strict=False):
+        if mine.size == other.size and mine.dtype.kind == "f":
+            ours = ours.with_operand(at, other.reshape(mine.shape).astype(mine.dtype))
+    return ours
+
+
+def _is_sound(scene: Scene, recipe: Recipe) -> bool:
+    """Whether these weights give some source tensor after all, so that the fault comes later."""
+    value, pairing = compute(replace(recipe, activation=None), {}), scene.pairing
+    if value is None:
+        return False
+    probe = Step("", "", "", value, [])
+    return any(
+        pairing.yardstick.within(step.value, step, probe, pairing.allowed(step, probe))
+        for step in scene.chain
+    )

@@ -1,0 +1,188 @@
+"""Pairs the tensors of two runs by value and order. Names play no part."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from convcheck.compare.distance import Distance, Yardstick
+from convcheck.compare.steps import Recording, Role, Step
+from convcheck.results import InputPair, OutputPair
+
+_NEARBY = 24  # steps of the converted model looked at for each of the source's
+_ALIKE = 2  # and on either side by size and magnitude
+_ANCHORS = 4
+
+
+class Partner(NamedTuple):
+    step: Step
+    distance: Distance
+    equal: bool
+
+
+def downstream(starts: Iterable[Step]) -> Iterator[Step]:
+    """The steps themselves and all that follows, the nearest first."""
+    queue = deque(dict.fromkeys(starts))
+    seen = set(queue)
+    while queue:
+        yield (step := queue.popleft())
+        for child in islice((child for child in step.children if child not in seen), _NEARBY):
+            seen.add(child)
+            # A change of layout is no distance at all.
+            (queue.appendleft if child.role is Role.LAYOUT else queue.append)(child)
+
+
+def computing(steps: Iterable[Step]) -> Iterator[Step]:
+    return (step for step in steps if step.role is not Role.LAYOUT or not step.parents)
+
+
+@dataclass
+class Pairing:
+    source: Recording
+    converted: Recording
+    yardstick: Yardstick
+    partners: dict[Step, Partner] = field(default_factory=dict)  # the nearest, equal or not
+    matched: set[Step] = field(default_factory=set)  # on either side
+    anchors: dict[Step, list[Step]] = field(
+        default_factory=dict
+    )  # where the converted run has got to
+    noise: dict[Step, tuple[float, float]] = field(default_factory=dict)  # relative and absolute
+
+    def pair(self, inputs: Iterable[InputPair]) -> None:
+        starts = [
+            {step.layer: step for step in run.steps if step.op == "Input"}
+            for run in (self.source, self.converted)
+        ]
+        for pair in inputs:
+            if (ours := starts[0].get(pair.source)) and (theirs := starts[1].get(pair.converted)):
+                self.matched |= {ours, theirs}
+                self.anchors[ours] = [theirs]
+        self._by_magnitude = sorted(computing(self.converted.steps), key=_magnitude)
+        for step in (step for step in self.source.steps if step.op != "Input"):
+            anchors = (anchor for parent in step.parents for anchor in self.anchors.get(parent, ()))
+            self.anchors[step] = sorted(set(anchors), key=lambda anchor: -anchor.position)[
+                :_ANCHORS
+            ]
+            self.noise[step] = self.inherited(step)
+            if step.role is not Role.LAYOUT:
+                self._find_partner(step)
+            elif self.matched.issuperset(step.parents):
+                self.matched.add(step)
+        for step in self.converted.steps:
+            recodes = step.role is Role.LAYOUT or step.op.lower().startswith("quantize")
+            if recodes and self.matched.issuperset(step.parents):
+                self.matched.add(step)
+
+    def inherited(self, step: Step) -> tuple[float, float]:
+        noises = [self.noise.get(parent, (0, 0)) for parent in step.parents] or [(0, 0)]
+        return max(relative for relative, _ in noises), max(absolute for _, absolute in noises)
+
+    def allowed(self, step: Step, other: Step) -> float:
+        return self.yardstick.allowed(step, other, *self.inherited(step))
+
+    def _find_partner(self, step: Step) -> None:
+        steps = islice(computing(downstream(self.anchors[step])), _NEARBY)
+        nearby = [other for other in steps if other.value.size == step.value.size]
+        at = bisect_left(self._by_magnitude, _magnitude(step), key=_magnitude)
+        # A constant tensor equals every other of its size, so only its place can pair it.
+        alike = [] if step.constant else self._by_magnitude[max(0, at - _ALIKE) : at + _ALIKE]
+        candidates = sorted(dict.fromkeys(nearby + alike), key=lambda x: abs(x.rms - step.rms))
+        twins = islice(
+            filter(None, (self._twin(step, other) for other in candidates)),
+            1 if self.yardstick.precision == "single" else 3,
+        )
+        if partner := min(twins, key=lambda twin: twin.distance.carried, default=None):
+            self.partners[step], self.anchors[step] = partner, [partner.step]
+            self.matched |= {step, partner.step}
+            self.noise[step] = partner.distance.carried, partner.distance.largest
+            return
+        # Past a drift, the closest in value among the next few stands for it in the plot.
+        unmatched = [other for other in nearby if other not in self.matched][: _ANCHORS + 2]
+        glances = {other: self.yardstick.glance(step.value, step, other) for other in unmatched}
+        other = min(
+            (other for other in unmatched if glances[other]),
+            key=lambda x: glances[x][0][0],
+            default=None,
+        )
+        if other and (measured := self.yardstick.measure(step.value, step, other)):
+            self.partners[step] = Partner(other, measured[0], False)
+            self.anchors[step] = [other, *self.anchors[step]][:_ANCHORS]
+
+    def _twin(self, step: Step, other: Step) -> Partner | None:
+        allowed = self.allowed(step, other)
+        distance = self.yardstick.within(step.value, step, other, allowed)
+        return distance and Partner(other, distance, True)
+
+    def outputs(self, names: Mapping[str, str]) -> list[OutputPair]:
+        """Pair the outputs: as told, then those of one size by value, then the rest in order."""
+        ours, theirs = dict(self.source.outputs), dict(self.converted.outputs)
+        compared = [
+            self._output_pair(a, b)
+            for a in ours
+            for b in theirs
+            if ours[a].value.size == theirs[b].value.size or a == b or names.get(a) == b
+        ]
+        pairs = []
+        for pair in sorted(
+            compared,
+            key=lambda p: (
+                names.get(p.source) != p.converted,
+                not p.equal,
+                p.source != p.converted,
+                p.relative_error is None,
+                p.relative_error,
+            ),
+        ):
+            if pair.source in ours and pair.converted in theirs:
+                pairs.append(pair)
+                del ours[pair.source], theirs[pair.converted]
+        # An output that the other model computes on its way is no mismatch.
+        left, right = (
+            [name for name, step in side.items() if step not in self.matched]
+            for side in (ours, theirs)
+        )
+        for a in left:
+            if b := min(
+                right,
+                key=lambda b: -len(set(ours[a].value.shape) & set(theirs[b].value.shape)),
+                default=None,
+            ):
+                right.remove(b)
+                pairs.append(self._output_pair(a, b))
+        order = {name: at for at, name in enumerate(self.source.outputs)}
+        return sorted(pairs, key=lambda pair: order[pair.source])
+
+    def _output_pair(self, a: str, b: str) -> OutputPair:
+        ours, theirs = self.source.outputs[a], self.converted.outputs[b]
+        shapes = ours.value.shape, theirs.value.shape
+        measured = self.yardstick.measure(ours.value, ours, theirs, strict=True)
+        if measured is None:
+            return OutputPair(a, b, *shapes, False, None, None)
+        computed = ours
+        while computed.role is Role.LAYOUT and computed.parents:
+            computed = computed.parents[0]
+        equal = measured[0].error <= self.allowed(computed, theirs)
+        return OutputPair(a, b, *shapes, equal, measured[0].largest, measured[0].relative)
+
+    def by_depth(self) -> tuple[tuple[str, float | None], ...]:
+        """The error at each source layer that has a counterpart."""
+        best: dict[Step, Step] = {}
+        for step, partner in self.partners.items():
+            rival = best.setdefault(partner.step, step)
+            if partner.distance.error <= self.partners[rival].distance.error:
+                best[partner.step] = step
+        kept = set(best.values())
+        errors = {
+            step.layer: partner.distance.relative
+            for step, partner in self.partners.items()
+            if step in kept and (partner.equal or partner.step not in self.matched)
+        }
+        return tuple(errors.items())
+
+
+def _magnitude(step: Step) -> tuple[int, float]:
+    return step.value.size, step.rms

@@ -1,0 +1,30 @@
+"""What `diff` needs of a model, whatever its format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from convcheck.compare.steps import Grid, Recording
+from convcheck.graph.facts import Array
+from convcheck.layers import Input, Precision, Shapes
+
+
+class Side(ABC):
+    framework: str | None = None  # whose terms a mend is given in; None is ONNX
+    resizable = False  # its stated input size is only a default
+    inputs: tuple[Input, ...]
+    precision: Precision
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def record(self, feeds: Mapping[str, Array]) -> Recording:
+        """Run it in its own runtime. Raises CannotRun."""
+
+    @abstractmethod
+    def usual_shapes(self) -> Shapes:
+        """Input shapes at which it runs."""
+
+    def input_grid(self, name: str) -> Grid | None:
+        """The values that an input is rounded to, if it is quantised before anything else."""
+        return None
