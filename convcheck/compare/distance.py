@@ -77,7 +77,8 @@ class Yardstick:
         floor, gain, ceiling = _TOLERANCES[self.precision]
         size = (step.rms if self.precision == "integer" else step.scale) or 1
         allowed = max(self.floor or floor, min(gain * inherited, ceiling))
-        if step.role is Role.MASKS:  # an error in large logits is a large one in probabilities
+        # A small error in large logits is a large one in probabilities.
+        if step.role is Role.MASKS and step.parents[0].stored.size == step.stored.size:
             allowed = max(allowed, 2 * inherited_abs / size)
         grids = [each.grid.step for each in (step, other) if each and each.grid]
         return allowed + max(grids, default=0) / size
@@ -131,9 +132,10 @@ class Yardstick:
         carried = self._error(errors, step) if self.precision == "integer" else relative
         if not (step.grid or other.grid):
             return Distance(carried, largest, relative, carried)
-        forgiven = self._error(
-            measures.errors(*(self.clipped(x, step, other) for x in (ours, theirs))), step
-        )
+        a, b = (self.clipped(x, step, other) for x in (ours, theirs))
+        # What is clipped away must not make the rest look small.
+        left = measures.rms(a) / (measures.rms(ours) or 1) or 1
+        forgiven = self._error(measures.errors(a, b), step) / left
         return Distance(forgiven, largest, relative, carried)
 
     def clipped(self, x: Array, step: Step, other: Step) -> Array:
@@ -153,4 +155,4 @@ class Yardstick:
 
 
 # For each precision: the least tolerance, how much an inherited error may grow, and to what.
-_TOLERANCES = {"single": (1e-4, 5, 2e-3), "half": (5e-3, 4, 5e-2), "integer": (0.2, 3, 0.7)}
+_TOLERANCES = {"single": (1e-4, 5, 2e-3), "half": (5e-3, 4, 5e-2), "integer": (0.2, 3, 0.5)}

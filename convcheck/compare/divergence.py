@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from convcheck.compare import noise
-from convcheck.compare.causes import CAUSES, WITHIN_NOISE
+from convcheck.compare.causes import CAUSES
 from convcheck.compare.pairing import Pairing, computing, downstream
 from convcheck.compare.scene import Hypothesis, Reproduction, Scene
 from convcheck.compare.steps import Recording, Role, Step
@@ -28,6 +28,7 @@ from convcheck.rules.causes import CAUSES_AND_RULES
 
 _SUSPECTS = 6
 _TARGETS = 12
+_ROUNDING = 0.02  # the lead that `weights` gets from also having the rounding of quantised ones
 
 
 class Doubt(IntEnum):
@@ -87,14 +88,23 @@ def find(
     if pairing.yardstick.precision == "integer":
         scenes += islice(noise.unlike_layers(pairing), 2 * _SUSPECTS)
     for scene in sorted(scenes, key=lambda scene: scene.suspect.position):
-        causes = WITHIN_NOISE if scene.within_noise else CAUSES
-        for hypothesis in (hypothesis for cause in causes for hypothesis in cause(scene)):
-            if reproduction := scene.reproduce(hypothesis):
-                return _proved(scene, hypothesis, reproduction, framework)
+        if proof := _prove(scene):
+            return _proved(scene, *proof, framework)
         # A cause proved further on is not the first, unless this suspect was only fused away.
         if scene in unexplained and not _joins(scene, unexplained):
             return _unknown(scene)
     return _unknown(unexplained[0]) if unexplained else None
+
+
+def _prove(scene: Scene) -> tuple[Hypothesis, Reproduction] | None:
+    hypotheses = (hypothesis for cause in CAUSES for hypothesis in cause(scene))
+    proofs = ((each, found) for each in hypotheses if (found := scene.reproduce(each)))
+    if scene.pairing.yardstick.precision != "integer":
+        return next(proofs, None)
+    # Under quantisation noise a wrong cause can come near enough, though never nearest.
+    every = list(proofs)
+    least = min((found.distance.error for _, found in every), default=0)
+    return next((proof for proof in every if proof[1].distance.error <= least + _ROUNDING), None)
 
 
 def _joins(scene: Scene, scenes: Sequence[Scene]) -> bool:

@@ -98,7 +98,8 @@ class Pairing:
         if partner := min(twins, key=lambda twin: twin.distance.carried, default=None):
             self.partners[step], self.anchors[step] = partner, [partner.step]
             self.matched |= {step, partner.step}
-            self.noise[step] = partner.distance.carried, partner.distance.largest
+            carried = partner.distance.carried
+            self.noise[step] = carried, min(partner.distance.largest, carried * step.scale)
             return
         # Past a drift, the closest in value among the next few stands for it in the plot.
         unmatched = [other for other in nearby if other not in self.matched][: _ANCHORS + 2]

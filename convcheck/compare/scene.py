@@ -11,7 +11,7 @@ import numpy as np
 
 from convcheck.compare.distance import Distance
 from convcheck.compare.pairing import Pairing, downstream
-from convcheck.compare.steps import Recipe, Role, Step
+from convcheck.compare.steps import Recipe, Role, Step, as_float
 from convcheck.confirm import alone, measures
 from convcheck.geometry import Windows
 from convcheck.graph.facts import Array
@@ -61,7 +61,6 @@ class Scene:
         self, pairing: Pairing, suspect: Step, targets: Sequence[Step], within_noise: bool = False
     ) -> None:
         self.pairing, self.suspect, self.targets = pairing, suspect, targets
-        self.within_noise = within_noise  # the two passed as equal
         siblings = [child for parent in suspect.parents for child in parent.children]
         starts = [suspect, *(step for step in siblings if step not in pairing.matched)]
         self.region = sorted(islice(downstream(starts), _REGION), key=lambda step: step.position)
@@ -95,7 +94,7 @@ class Scene:
             values[step] = stored
             if values.keys() >= hypothesis.changes.keys():
                 for target in self.targets:
-                    if (distance := self._explains(step, step.real(stored), target)) and (
+                    if (distance := self._explains(step, as_float(stored), target)) and (
                         not hypothesis.merged or len(self.layers_behind(target)) == 1
                     ):
                         return Reproduction(step, target, distance)
@@ -104,10 +103,13 @@ class Scene:
     def _explains(self, step: Step, value: Array, target: Step) -> Distance | None:
         yardstick, strict = self.pairing.yardstick, step.role is Role.LAYOUT
         distance = yardstick.within(value, step, target, self.pairing.allowed(step, target), strict)
-        if distance is None or target.constant:
+        if distance is None or target.constant or (strict and target.children):
             return None
         if value.shape != step.value.shape:
             return distance
+        unchanged = yardstick.measure(step.value, step, target, strict)
+        if unchanged and unchanged[0].error <= distance.error:
+            return None
         # Slipping under the tolerance proves nothing: it must be far closer where it changes most.
         measured = yardstick.measure(value, step, target, strict)
         assert measured

@@ -44,6 +44,10 @@ def role_of(op: str) -> Role:
     return _ROLE_OF.get(plain, Role.MIXES if windowed else Role.OTHER)
 
 
+def as_float(array: Array) -> Array:
+    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+
+
 class Grid(NamedTuple):
     """The values that a quantised tensor can hold."""
 
@@ -107,7 +111,7 @@ class Step:
     layer: str
     op: str
     tensor: str
-    stored: Array  # as its recipe and its readers' recipes take it
+    stored: Array  # in its own type, except that quantised values are decoded
     parents: list[Step]
     role: Role = Role.OTHER
     grid: Grid | None = None
@@ -115,18 +119,9 @@ class Step:
     children: list[Step] = field(default_factory=list)
     position: int = 0
 
-    def real(self, stored: Array) -> Array:
-        if self.grid and stored.dtype.kind in "iu":
-            return self.grid.decode(stored)
-        return (
-            stored
-            if stored.dtype.itemsize > 2 and stored.dtype.kind == "f"
-            else stored.astype(np.float32)
-        )
-
     @cached_property
     def value(self) -> Array:
-        return self.real(self.stored)
+        return as_float(self.stored)
 
     @cached_property
     def scale(self) -> float:
@@ -181,6 +176,8 @@ class Recording:
         )
         if step.role is Role.LAYOUT and parents:
             step.grid = grid or parents[0].grid
+        if step.grid and step.stored.dtype.kind in "iu":
+            step.stored = step.grid.decode(step.stored)
         for parent in parents:
             parent.children.append(step)
         self.steps.append(step)

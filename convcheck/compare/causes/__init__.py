@@ -20,5 +20,3 @@ CAUSES: tuple[Callable[[Scene], Iterator[Hypothesis]], ...] = (
     operands.weight_layout,
     operands.other_weights,
 )
-# Quantised weights always differ, and the other causes are either large or below the noise.
-WITHIN_NOISE = (windows.other_windows, operands.kernel_flip, operands.channel_order)

@@ -16,11 +16,22 @@ from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node
 from convcheck.graph.window_ops import WINDOW_OPS
 
+_ROUNDED_WEIGHTS = 0.1  # the most that quantising one layer's weights changes its output
+
 
 def kernel_of(recipe: Recipe) -> tuple[int, Array] | None:
     """A convolution's weights, and their position among its operands."""
     at = WINDOW_OPS[Node(recipe.node).op].weights if recipe.windows else None
     return (at, recipe.constants[at]) if at and at in recipe.constants else None
+
+
+def kernels_differ(ours: Recipe, theirs: Recipe) -> bool:
+    """By more than rounding, or than the scale that each filter gets from a folded BatchNorm."""
+    kernels = [found[1].astype(np.float32) for found in map(kernel_of, (ours, theirs)) if found]
+    if len(kernels) < 2 or kernels[0].shape != kernels[1].shape:
+        return False
+    u, v = (kernel.reshape(len(kernel), -1) for kernel in kernels)
+    return bool(np.abs((u * v).sum(1)).sum() < 0.9 * np.sqrt((u * u).sum(1) * (v * v).sum(1)).sum())
 
 
 def flipped(recipe: Recipe, axes: Ints | None = None) -> Recipe:
@@ -131,7 +142,7 @@ def other_weights(scene: Scene) -> Iterator[Hypothesis]:
         else:
             continue
         recipes = [swapped, *(swapped.preceded_by(each) for *_, each in _flattenings(step, ours))]
-        if not any(_is_sound(scene, recipe) for recipe in recipes):
+        if kernels_differ(ours, theirs) or not any(_is_sound(scene, recipe) for recipe in recipes):
             yield from (Hypothesis("weights", step, {step: recipe}, message) for recipe in recipes)
 
 
@@ -149,6 +160,8 @@ def _is_sound(scene: Scene, recipe: Recipe) -> bool:
         return False
     probe = Step("", "", "", value, [])
     return any(
-        pairing.yardstick.within(step.value, step, probe, pairing.allowed(step, probe))
+        pairing.yardstick.within(
+            step.value, step, probe, min(pairing.allowed(step, probe), _ROUNDED_WEIGHTS)
+        )
         for step in scene.chain
     )

@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto, helper
 from convcheck import limits
 from convcheck.errors import ConvcheckError
 from convcheck.graph.facts import as_type
+from convcheck.graph.nodes import Node
 from convcheck.graph.window_ops import named_like_a_window
 from convcheck.layers import Fact, Layer, Shape, Shapes, spell
 from convcheck.readers.caffe import window_layers
@@ -46,12 +47,15 @@ class CaffeModel(OnnxModel):
         self._net, self._blobs, self._shapes = net, blobs, dict(shapes)
         self._windows: list[Layer] = []
         self.cut: list[NetLayer] = []  # the unknown layers
-        self.origins: dict[str, NetLayer] = {}  # the layer that each tensor belongs to
+        self._origins: dict[str, NetLayer] = {}  # the layer that each tensor belongs to
         weights = Weights(weights.files)
         super().__init__(self._lower(weights), weights)
 
     def _find_layers(self) -> tuple[Layer, ...]:
         return tuple(self._windows)
+
+    def layer_name(self, node: Node) -> str:
+        return self._origins[node.output].name
 
     def at(self, shapes: Shapes) -> CaffeModel:
         return (
@@ -91,7 +95,7 @@ class CaffeModel(OnnxModel):
             made = self._lower_layer(g, layer, bottoms, names)
             tensors |= dict.fromkeys(layer.proto.top)
             tensors |= zip(layer.proto.top, made, strict=False)
-            self.origins |= {name: layer for node in g.nodes[first:] for name in node.output}
+            self._origins |= {name: layer for node in g.nodes[first:] for name in node.output}
             if made:
                 g.end()
                 unread = {name: None for name in (*unread, *made) if name not in bottoms}

@@ -142,6 +142,9 @@ class OnnxModel(Model):
             node = source
         return "here"
 
+    def layer_name(self, node: Node) -> str:
+        return node.name
+
     def operands(self, scope: Scope, node: Node, trace: Trace) -> tuple[Fact, ...]:
         return tuple(trace.tensors.get(scope.key(name), [facts.UNKNOWN])[0] for name in node.inputs)
 
