@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from convcheck.errors import ConvcheckError, about
+from convcheck.errors import ConvcheckError, about, reason
 
 MODEL_SUFFIXES = (".onnx", ".prototxt", ".tflite")
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__"}
@@ -23,8 +23,11 @@ def first_bytes(path: Path) -> bytes:
     if not path.is_file():
         what = "a folder, not a file" if path.is_dir() else "not a regular file"
         raise ConvcheckError(what if path.exists() else "no such file")
-    with path.open("rb") as file:
-        head = file.read(64)
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise ConvcheckError(reason(error)) from error
     if not head:
         raise ConvcheckError("the file is empty")
     if head.startswith(b"version https://git-lfs"):

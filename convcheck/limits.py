@@ -10,4 +10,5 @@ SIZE_CASES = 50_000  # distinct input sizes at which one layer is judged
 MEMORY = 2**30  # bytes of activations in one run
 DIFF_MEMORY = 2**32  # bytes for each model in `diff`, which keeps every tensor
 LAYER_CELLS = 2**22  # cells of a seeded operand
-LOOP_SECONDS = 3.0  # for a model with a Loop, on top of a second for each 10^9 multiplications
+MULTIPLICATIONS = 10**12  # in one run
+LOOP_SECONDS = 3.0  # for a model with a Loop, on top of the time that its layers need

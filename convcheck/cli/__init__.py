@@ -4,7 +4,6 @@ import gc
 import sys
 
 from convcheck.cli import terminal
-from convcheck.cli.app import app
 from convcheck.errors import reason
 
 
@@ -13,7 +12,11 @@ def main() -> None:
     gc.set_threshold(200_000)
     terminal.prepare()
     try:
+        from convcheck.cli.app import app
+
         app(prog_name="convcheck")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except Exception as error:  # left alone it would exit 1, which reads as a finding
         terminal.complain(reason(error))
         sys.exit(2)

@@ -22,7 +22,7 @@ from convcheck.frameworks import BUILT_IN
 from convcheck.geometry import Kind, Windows
 from convcheck.results import Divergence, HeatMap, OutputPair
 from convcheck.rewrite import CannotWrite
-from convcheck.rewrite.plan import Planner
+from convcheck.rewrite.plan import plan_for
 from convcheck.rules import wording
 from convcheck.rules.causes import CAUSES_AND_RULES
 
@@ -199,7 +199,7 @@ def _mend(layer: Windows, framework: str | None) -> str | None:
             return f"Use the layer with {settings} and nothing around it."
         return reader.advise(layer)
     try:
-        plan = Planner([layer], 19).plan()
+        plan = plan_for((layer,), 19)
     except CannotWrite:
         return None
     if plan.pad or plan.crop or plan.rescale:

@@ -86,7 +86,7 @@ class Pairing:
 
     def _find_partner(self, step: Step) -> None:
         steps = islice(computing(downstream(self.anchors[step])), _NEARBY)
-        nearby = [other for other in steps if other.value.size == step.value.size]
+        nearby = [other for other in steps if other.stored.size == step.stored.size]
         at = bisect_left(self._by_magnitude, _magnitude(step), key=_magnitude)
         # A constant tensor equals every other of its size, so only its place can pair it.
         alike = [] if step.constant else self._by_magnitude[max(0, at - _ALIKE) : at + _ALIKE]

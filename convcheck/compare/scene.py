@@ -47,7 +47,7 @@ def compute(recipe: Recipe, values: Mapping[Step, Array]) -> Array | None:
             x = np.moveaxis(operands[0], -1, 1) if recipe.channels_last else operands[0]
             operands[0] = recipe.prepare(x) if recipe.prepare else x
         arrays = [None if x is None else np.asarray(x, order="C") for x in operands]
-        y = alone.run(Operation(Node(recipe.node), arrays, recipe.opset), recipe.windows or ())
+        y = alone.run(Operation(Node(recipe.node), arrays, recipe.opset), recipe.windows)
     except (CannotRun, CannotWrite, ValueError):
         return None
     y = np.moveaxis(y, 1, -1) if recipe.channels_last else y

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import prod
 
@@ -11,9 +11,10 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper
 from convcheck import limits
 from convcheck.confirm.inputs import seeded
 from convcheck.geometry import Framework, Kind, Windows
-from convcheck.graph.facts import Array
+from convcheck.graph.facts import Array, as_type
 from convcheck.graph.nodes import Node
 from convcheck.graph.window_ops import PLAIN_OPS
+from convcheck.layers import Fact
 from convcheck.readers.model import Operation
 from convcheck.rewrite import Builder, write_layer
 from convcheck.runtimes import CannotRun
@@ -23,55 +24,59 @@ _CHANNELS = 4
 _MOST_PRODUCTS = 2**32
 
 
+def anonymous(operation: Operation) -> NodeProto:
+    """The node under names that all layers share, so that like layers share a session."""
+    node = operation.node
+    names = ["" if x is None else f"in{i}" for i, x in enumerate(operation.operands)]
+    return NodeProto(
+        op_type=node.proto.op_type,
+        domain=node.domain,
+        input=names,
+        output=["out"],
+        attribute=node.proto.attribute,
+    )
+
+
 def as_model(
-    nodes: Sequence[NodeProto], operands: Sequence[Array | None], opset: int
+    nodes: Sequence[NodeProto], inputs: Iterable[tuple[str, Fact]], opset: int
 ) -> ModelProto:
-    """Nodes that read in0, in1, ... and write out."""
-    inputs = [
-        helper.make_tensor_value_info(f"in{i}", helper.np_dtype_to_tensor_dtype(x.dtype), None)
-        for i, x in enumerate(operands)
-        if x is not None
-    ]
-    graph = helper.make_graph(nodes, "layer", inputs, [])
+    graph = helper.make_graph(
+        nodes, "layer", [helper.make_value_info(n, as_type(f)) for n, f in inputs], []
+    )
     graph.output.add(name="out")
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return ModelProto(ir_version=10, graph=graph, opset_import=opsets)
 
 
-def anonymous(operation: Operation) -> NodeProto:
-    """The node under names that all layers share, so that like layers share a session."""
-    node = operation.node.proto
-    names = ["" if x is None else f"in{i}" for i, x in enumerate(operation.operands)]
-    return NodeProto(
-        op_type=node.op_type,
-        domain=operation.node.domain,
-        input=names,
-        output=["out"],
-        attribute=node.attribute,
-    )
-
-
 @lru_cache(maxsize=32)
-def _session(model: bytes, small: bool) -> Session:
-    return Session(ModelProto.FromString(model), small=small)
-
-
-def run(
-    operation: Operation, windows: Windows | Sequence[Windows] = (), target: Framework | None = None
-) -> Array:
-    """With no windows, the node runs just as it is. Several are one layer at several sizes."""
-    nodes, opset, operands = [anonymous(operation)], max(operation.opset, 7), operation.operands
-    x = operands[0]
-    assert x is not None
-    if windows:
-        cases = [windows] if isinstance(windows, Windows) else windows
+def _session(
+    node: bytes,
+    types: tuple[tuple[str, Fact], ...],
+    opset: int,
+    cases: tuple[Windows, ...],
+    target: Framework | None,
+    small: bool,
+) -> Session:
+    nodes = [NodeProto.FromString(node)]
+    if cases:
         opset = max(opset, 19 if cases[0].dilated else 11)
-        dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
-        nodes = write_layer(Builder(opset), Node(nodes[0]), dtype, cases, target)
-    session = _session(as_model(nodes, operands, opset).SerializeToString(), x.size < 2**16)
-    result: Array = session.run({f"in{i}": x for i, x in enumerate(operands) if x is not None})[
-        "out"
-    ]
+        nodes = write_layer(Builder(opset), Node(nodes[0]), types[0][1].dtype, cases, target)
+    return Session(as_model(nodes, types, max(opset, 7)), small=small)
+
+
+def feeds(operation: Operation) -> dict[str, Array]:
+    return {f"in{i}": x for i, x in enumerate(operation.operands) if x is not None}
+
+
+def run(operation: Operation, *cases: Windows | None, target: Framework | None = None) -> Array:
+    """With no windows, the node runs just as it is. Several are one layer at several sizes."""
+    fed = feeds(operation)
+    types = tuple((name, Fact(helper.np_dtype_to_tensor_dtype(x.dtype))) for name, x in fed.items())
+    small = all(x.size < 2**16 for x in fed.values())
+    node = anonymous(operation).SerializeToString()
+    result: Array = _session(
+        node, types, operation.opset, tuple(filter(None, cases)), target, small
+    ).run(fed)["out"]
     return result
 
 

@@ -10,7 +10,7 @@ from onnx import helper, shape_inference
 from convcheck.confirm import alone, measures
 from convcheck.geometry import Windows
 from convcheck.geometry.onnx import OnnxPadding
-from convcheck.graph.facts import Array, of_type
+from convcheck.graph.facts import Array, of_array, of_type
 from convcheck.layers import spell
 from convcheck.readers.model import Operation
 from convcheck.results import Confirmation
@@ -101,13 +101,8 @@ def _against_runtime(operation: Operation, ours: Windows, pictures: bool) -> Con
     result = _compare(alone.run(operation, ours), ran, False, pictures)
     if result.status == "confirmed":
         return result
-    model = alone.as_model([alone.anonymous(operation)], operation.operands, operation.opset)
-    for value, x in zip(
-        model.graph.input, (x for x in operation.operands if x is not None), strict=True
-    ):
-        value.type.CopyFrom(
-            helper.make_tensor_type_proto(value.type.tensor_type.elem_type, x.shape)
-        )
+    inputs = ((name, of_array(x)) for name, x in alone.feeds(operation).items())
+    model = alone.as_model([alone.anonymous(operation)], inputs, operation.opset)
     inferred = of_type(shape_inference.infer_shapes(model).graph.output[0].type).shape
     if inferred and inferred != ran.shape:
         return Confirmation(

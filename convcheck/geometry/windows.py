@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import StrEnum
 from fractions import Fraction
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple, Protocol
 
@@ -202,6 +203,7 @@ def same_cells(ours: Windows, theirs: Windows) -> bool:
     ) or (_reads_nothing(ours) and _reads_nothing(theirs))
 
 
+@lru_cache(maxsize=2**12)
 def exact(ours: Windows, theirs: Windows) -> bool:
     """Whether two layers with one kernel compute the same function."""
     if ours == theirs:

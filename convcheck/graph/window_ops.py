@@ -13,6 +13,7 @@ from convcheck.geometry import Ints, Kernel, Kind
 from convcheck.geometry.onnx import OnnxPadding
 from convcheck.graph.facts import UNKNOWN, DoesNotFit
 from convcheck.graph.nodes import Node
+from convcheck.graph.shape_rules import schema_of
 from convcheck.layers import Fact, Layer, Shape, Sized, known, spell
 
 
@@ -79,10 +80,11 @@ def layer_of(node: Node, scope: str, opset: int, plain: bool) -> Layer | None:
     return Layer(*label, _padding(node, op.kind), kernel, last, 10 if node.domain else opset)
 
 
-def may_slide(node: Node, standard: bool) -> bool:
+def may_slide(node: Node, opset: int) -> bool:
     """Whether an operator looks as if it has windows, by its name or its attributes."""
     return named_like_a_window(str(node.proto.op_type)) or (
-        not standard and not _WINDOW_ATTRIBUTES.isdisjoint(node.attributes)
+        not _WINDOW_ATTRIBUTES.isdisjoint(node.attributes)
+        and schema_of(node.domain, node.proto.op_type, opset) is None
     )
 
 

@@ -14,7 +14,7 @@ from convcheck.readers.onnx import running
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.results import Proof
 from convcheck.rules.judging import Judgement
-from convcheck.runtimes import CannotRun
+from convcheck.runtimes import CannotRun, OverBudget
 
 _SIZES = 4
 _LAYER_SIZES = 6
@@ -123,9 +123,9 @@ def _whole(
         ours, follows_text = tensors(before, as_stored=False), True
     try:
         theirs = tensors(after, as_stored=True)
+    except OverBudget:
+        raise
     except CannotRun as error:
-        if "budget" in str(error):
-            raise
         raise ConvcheckError(
             f"the fixed model does not run, so nothing was written: {error}"
         ) from None
@@ -151,7 +151,7 @@ def _alone(cases: Sequence[Windows], target: Framework) -> tuple[float, float]:
         cases = [alone.shrunk(cases[0])]
     for windows in cases[:: -(-len(cases) // _LAYER_SIZES)]:
         operation = alone.stand_in(windows)
-        ours, theirs = alone.run(operation, windows), alone.run(operation, cases, target)
+        ours, theirs = alone.run(operation, windows), alone.run(operation, *cases, target=target)
         gap = measures.gap(ours, theirs) if ours.shape == theirs.shape else None
         if gap is None or gap.changed:
             raise ConvcheckError("an edited layer gives other values, so nothing was written")

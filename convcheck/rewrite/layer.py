@@ -16,7 +16,7 @@ from convcheck.graph.nodes import Node
 from convcheck.graph.window_ops import WINDOW_OPS
 from convcheck.rewrite.builder import END, Builder, CannotWrite
 from convcheck.rewrite.padding import Fill, lowest, pad_by_concat, pad_node
-from convcheck.rewrite.plan import Plan, Planner
+from convcheck.rewrite.plan import Plan, plan_for
 
 _GEOMETRY = {"kernel_shape", "strides", "dilations", "pads", "auto_pad", "ceil_mode"}
 _GEOMETRY |= {"count_include_pad", "output_padding", "output_shape"}
@@ -42,7 +42,7 @@ def write_layer(
         b.require(7)  # nothing older can be run, and so proved
     adds_a_tensor = node.op.endswith("FusedConv") and bool(node.input(3))
     opset = 10 if node.domain else b.opset
-    plan = Planner(cases, opset, target, may_crop=not adds_a_tensor).plan()
+    plan = plan_for(tuple(cases), opset, target, may_crop=not adds_a_tensor)
     writer = _Writer(b, node, numpy_type(dtype or TensorProto.FLOAT), plan, cases, target)
     return b.finish(writer.write(source), node.output)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from convcheck.geometry import Framework, Ints, Kernel, Kind, Windows, exact
 from convcheck.geometry.margins import Pair, input_margins, needs_rescaling, over_pad
@@ -31,11 +32,11 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Planner:
+class _Planner:
     cases: Sequence[Windows]  # the wanted windows, at each input size that must be right
     opset: int
-    target: Framework | None = None
-    may_crop: bool = True
+    target: Framework | None
+    may_crop: bool
 
     @property
     def kernel(self) -> Kernel:
@@ -168,6 +169,13 @@ class Planner:
                 )
             if len(crops) == 1 and (crop := crops.pop()):
                 yield Plan(self.kernel, padding, pad=_if_any(pad), crop=_if_any(crop))
+
+
+@lru_cache(maxsize=2**10)
+def plan_for(
+    cases: tuple[Windows, ...], opset: int, target: Framework | None = None, may_crop: bool = True
+) -> Plan:
+    return _Planner(cases, opset, target, may_crop).plan()
 
 
 def _if_any(pairs: Pairs) -> Pairs:

@@ -7,6 +7,10 @@ class CannotRun(ConvcheckError):
     """The runtime refused the model, or the model is too costly to run."""
 
 
+class OverBudget(CannotRun):
+    """Nothing is wrong with the model, but it would take too much memory or time."""
+
+
 class FailedMidway(CannotRun):
     """The model loaded and then failed, which another input size might avoid."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from convcheck.errors import ConvcheckError
+from convcheck.graph.nodes import opsets_of
 from convcheck.readers.onnx import skeleton, upgrade
 from convcheck.readers.onnx.model import OnnxModel
 
@@ -20,5 +21,9 @@ def read_onnx(source: Path | ModelProto) -> OnnxModel:
     if not proto.graph.output:
         what = "not an ONNX model, or a truncated one" if in_file else "not a whole ONNX model"
         raise ConvcheckError(f"{what}: it has no graph with outputs")
+    stated = "" in opsets_of(proto)
     upgrade.complete(proto)
-    return OnnxModel(upgrade.inlined(proto), weights, source=proto)
+    model = OnnxModel(upgrade.inlined(proto), weights, source=proto)
+    if not stated:
+        model.notes = (f"The model states no opset; it was read as opset {model.opsets['']}.",)
+    return model

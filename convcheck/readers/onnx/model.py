@@ -14,7 +14,7 @@ from convcheck.geometry import Padding
 from convcheck.graph import facts
 from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node, Scope, opsets_of, tensors_in
-from convcheck.graph.shape_rules import SHAPE_KEEPING, pads_of, schema_of
+from convcheck.graph.shape_rules import SHAPE_KEEPING, pads_of
 from convcheck.graph.tracing import Tracer
 from convcheck.graph.window_ops import layer_of, may_slide
 from convcheck.layers import Fact, Input, Key, Layer, Precision, Shape, Shapes, Trace, known
@@ -48,8 +48,7 @@ class OnnxModel(Model):
             if node.op in SHAPE_KEEPING:
                 continue
             op = (node.domain, node.proto.op_type)
-            standard = schema_of(*op, self.opsets.get(node.domain, 1)) is not None
-            plain = op not in calls and not may_slide(node, standard)
+            plain = op not in calls and not may_slide(node, self.opsets.get(node.domain, 1))
             if layer := layer_of(node, scope.path, self.opsets[""], plain):
                 if op in calls:
                     layer = replace(layer, obstacle="it calls a function written for another opset")

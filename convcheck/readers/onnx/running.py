@@ -1,9 +1,8 @@
-"""Makes a throwaway copy of a graph that onnxruntime can run, and runs it within a budget."""
+"""Makes a throwaway copy of a graph that onnxruntime can run, and runs it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +16,7 @@ from convcheck.graph.facts import UNKNOWN, Array, size_in_bytes
 from convcheck.graph.nodes import Scope, graphs_in, tensors_in
 from convcheck.layers import Trace, known
 from convcheck.readers.model import Observation
-from convcheck.readers.onnx import upgrade
+from convcheck.readers.onnx import cost, upgrade
 from convcheck.readers.weights import IN_MEMORY, reference
 from convcheck.rewrite import CannotWrite, Editor
 from convcheck.runtimes import CannotRun
@@ -47,39 +46,6 @@ def explicit_editor(model: OnnxModel, trace: Trace, target: Framework | None = N
     return editor
 
 
-def peak_bytes(model: OnnxModel, trace: Trace) -> int:
-    """The most that is alive at once, if each tensor is freed after its last reader."""
-    sizes = {key: size_in_bytes(column[0]) for key, column in trace.tensors.items()}
-    inner = max((size for (scope, _), size in sizes.items() if scope), default=0)
-    root, peak = model.root, 0
-    alive = {value.name for value in root.proto.output}
-    held = sum(sizes["", name] for name in alive)
-    for node in reversed(root.nodes):
-        for name in {*node.reads(), *node.outputs} - alive - root.constants.keys() - {""}:
-            alive.add(name)
-            held += sizes["", name]
-        if node.op != "Constant":
-            peak = max(peak, held + 3 * inner * bool(node.bodies))
-        held -= sum(sizes["", name] for name in node.outputs if name)
-    return peak
-
-
-def room_left(model: OnnxModel, trace: Trace, budget: int) -> int:
-    """Bytes of the budget that a run leaves for tensors to be kept. Raises CannotRun."""
-    if model.weights.missing:
-        raise CannotRun(f"its external data '{model.weights.missing[0]}' is missing")
-    if 0 in trace.misfits and trace.misfits[0].reason.endswith("too small for its kernel"):
-        raise CannotRun(str(trace.misfits[0]))
-    # Operators need working space of about their output's size.
-    needed = 2 * peak_bytes(model, trace)
-    if needed > budget:
-        raise CannotRun(
-            f"it needs about {needed / 2**30:,.1f} GiB for activations,"
-            f" over the budget of {budget / 2**30:g} GiB"
-        )
-    return budget - needed
-
-
 def run(
     model: OnnxModel,
     trace: Trace,
@@ -93,7 +59,8 @@ def run(
 
     Layers that runtimes disagree on follow the ONNX text, unless they are to run `as_stored`.
     """
-    room, kept = room_left(model, trace, budget), []
+    room, kept = cost.room_left(model, trace, budget), []
+    seconds = cost.seconds_allowed(model, trace)
     for name in dict.fromkeys(wanted):
         size = size_in_bytes(trace.tensors["", name][0])
         if name in model.root.producers and size <= room:
@@ -117,24 +84,12 @@ def run(
     graph.node.extend(helper.make_node("Shape", [name], [_SHAPE + name]) for name in sized)
     for name in [*dict.fromkeys(kept).keys() - outputs, *(_SHAPE + name for name in sized)]:
         graph.output.add(name=name)
-    values = Session(proto, model.weights.folder).run({**feeds, **held}, _seconds(model, trace))
+    values = Session(proto, model.weights.folder).run({**feeds, **held}, seconds)
     return Observation(
         {("", name): tuple(values[_SHAPE + name].tolist()) for name in sized},
         {**feeds, **{name: values[name] for name in kept}},
         {name: values[name] for name in outputs if isinstance(values[name], np.ndarray)},
     )
-
-
-def _seconds(model: OnnxModel, trace: Trace) -> float | None:
-    """Only a Loop can run for ever."""
-    if not any(node.op == "Loop" for _, node in model.nodes.values()):
-        return None
-    work = 0
-    for layer, sized in zip(model.layers, trace.at(), strict=True):
-        if sized.kernel and sized.input:
-            channels = sized.input[-1 if layer.channels_last else 1] or 1
-            work += prod(known(sized.output) or ()) * prod(sized.kernel.size) * channels
-    return limits.LOOP_SECONDS + min(work / 1e9, 60)
 
 
 def _name_uniquely(graph: GraphProto) -> None:

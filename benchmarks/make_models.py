@@ -1,0 +1,117 @@
+"""Write the benchmarks' models, all with seeded weights: python benchmarks/make_models.py DIR"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+ROOT = Path(__file__).parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+import caffe_files  # noqa: E402
+
+rng = np.random.default_rng(0)
+
+
+def seeded(*shape):
+    if np.prod(shape[1:]) <= 1:
+        return rng.uniform(0.25, 0.5, shape).astype("f")
+    return rng.standard_normal(shape, "f") * np.float32(2 / np.prod(shape[1:])) ** 0.5
+
+
+def classifier(name):
+    """onnx ships these graphs with a ConstantOfShape in place of each weight."""
+    model = onnx.load(Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx")
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "ConstantOfShape":
+            weights = seeded(*numpy_helper.to_array(stored.pop(node.input[0])))
+            stored[node.output[0]] = numpy_helper.from_array(weights, node.output[0])
+        else:
+            nodes.append(node)
+    graph = helper.make_graph(nodes, name, [], model.graph.output, stored.values())
+    graph.input.extend(
+        v
+        for v in model.graph.input
+        if len(v.type.tensor_type.shape.dim) == 4 and v.name not in stored
+    )
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=7)
+
+
+def chain(nodes, channels=4, kernel=3, weights=seeded, drifting=False):
+    """Convolutions and activations in turn; with `drifting`, every other node is a finding."""
+    layers, tensors = [], []
+    for i in range(nodes // 2):
+        window = {"kernel_shape": [kernel] * 2, "pads": [kernel // 2] * 4}
+        layers.append(helper.make_node("Conv", [f"t{i}", f"w{i}"], [f"c{i}"], f"conv{i}", **window))
+        after = (
+            {"op_type": "AveragePool", "count_include_pad": 1, **window}
+            if drifting
+            else {"op_type": "Tanh"}
+        )
+        layers.append(helper.make_node(inputs=[f"c{i}"], outputs=[f"t{i + 1}"], **after))
+        tensor = weights(channels, channels, kernel, kernel)
+        tensors.append(
+            numpy_helper.from_array(tensor) if isinstance(tensor, np.ndarray) else tensor
+        )
+        tensors[-1].name = f"w{i}"
+    ends = (
+        [helper.make_tensor_value_info(f"t{i}", 1, [1, channels, 8, 8])] for i in (0, nodes // 2)
+    )
+    graph = helper.make_graph(layers, "chain", *ends, tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+
+
+def three_gigabytes(folder):
+    with (folder / "huge.data").open("wb") as file:
+        block = seeded(290, 290, 3, 3).tobytes()
+
+        def external(*shape):
+            where = {"location": "huge.data", "offset": file.tell(), "length": file.write(block)}
+            entries = [onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in where.items()]
+            return onnx.TensorProto(dims=shape, data_type=1, data_location=1, external_data=entries)
+
+        onnx.save(chain(2000, 290, weights=external), folder / "huge.onnx")
+
+
+def caffe_net(folder):
+    """500 MB, nearly all in one InnerProduct, as in VGG."""
+    text = caffe_files.header(1, 3, 224, 224) + caffe_files.conv("conv1", "x")
+    text += caffe_files.layer(
+        "fc", "InnerProduct", "conv1", "inner_product_param { num_output: 5000 }"
+    )
+    weights = {"conv1": [seeded(2, 3, 3, 3), seeded(2)], "fc": [seeded(5000, 25088), seeded(5000)]}
+    (folder / "large.prototxt").write_text(text)
+    (folder / "large.caffemodel").write_bytes(caffe_files.caffemodel(weights))
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("squeezenet", "vgg19", "resnet50"):
+        model = classifier(name)
+        onnx.save(model, folder / f"{name}.onnx")
+    pads = [
+        a
+        for node in model.graph.node
+        for a in node.attribute
+        if a.name == "pads" and a.ints[0] == 1
+    ]
+    pads[8].ints[:] = [0, 0, 2, 2]
+    onnx.save(model, folder / "resnet50_shifted.onnx")
+    for nodes in (2, 2000, 20000):
+        onnx.save(chain(nodes), folder / f"nodes{nodes}.onnx")
+        onnx.save(chain(nodes, drifting=True), folder / f"findings{nodes}.onnx")
+    for count in (200, 2000):
+        (folder / f"zoo{count}").mkdir(exist_ok=True)
+        samples = sorted((ROOT / "samples").glob("*.onnx"))
+        for i in range(count):
+            shutil.copy(samples[i % len(samples)], folder / f"zoo{count}/{i}.onnx")
+    three_gigabytes(folder)
+    caffe_net(folder)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
