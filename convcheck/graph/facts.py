@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
+from convcheck.errors import ConvcheckError
 from convcheck.layers import Fact, known
 
 Array = NDArray[Any]
@@ -31,7 +32,10 @@ def followed(dtype: int, cells: int) -> bool:
 
 
 def numpy_type(dtype: int) -> np.dtype[Any]:
-    return helper.tensor_dtype_to_np_dtype(dtype)
+    try:
+        return helper.tensor_dtype_to_np_dtype(dtype)
+    except KeyError:
+        raise ConvcheckError(f"it has a tensor of type {dtype}, which onnx does not know") from None
 
 
 def of_array(array: Array) -> Fact:

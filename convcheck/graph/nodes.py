@@ -52,6 +52,7 @@ class Node:
         self.inputs = tuple(proto.input)
         self.outputs = tuple(proto.output)
         self.bodies: dict[str, Scope] = {}
+        _require_text(proto.op_type, self.domain, *self.inputs, *self.outputs)
 
     @property
     def output(self) -> str:
@@ -59,7 +60,7 @@ class Node:
 
     @property
     def name(self) -> str:
-        name: str | bytes = self.proto.name  # protobuf hands over bytes that are not UTF-8
+        name: str | bytes = self.proto.name  # nothing refers to it, so any bytes will do
         return name.decode(errors="replace") if isinstance(name, bytes) else name or self.output
 
     @cached_property
@@ -75,6 +76,15 @@ class Node:
 
     def malformed(self, reason: str) -> ConvcheckError:
         return ConvcheckError(f"node '{self.name}' ({self.op}) is malformed: {reason}")
+
+
+def _require_text(*names: str) -> None:
+    """protobuf hands over bytes for a string that is not UTF-8."""
+    try:
+        "".join(names)
+    except TypeError:
+        name = next(name for name in names if not isinstance(name, str))
+        raise ConvcheckError(f"the name {name!r} is not UTF-8") from None
 
 
 def _value(attribute: AttributeProto) -> Any:
@@ -97,6 +107,7 @@ class Scope:
         self.constants = {tensor.name: tensor for tensor in proto.initializer}
         self.given = {*self.constants, *(value.name for value in proto.input)}
         self.given.update(sparse.values.name for sparse in proto.sparse_initializer)
+        _require_text(*self.given, *(value.name for value in proto.output))
         self.nodes = [self._node(node) for node in proto.node]
         self.producers = {name: node for node in self.nodes for name in node.outputs if name}
         self.borrowed: set[str] = set()
@@ -106,6 +117,7 @@ class Scope:
         node = Node(proto)
         for attribute in proto.attribute:
             if attribute.type == AttributeProto.GRAPH:
+                _require_text(attribute.name)
                 path = "/".join(filter(None, [self.path, node.output, attribute.name]))
                 node.bodies[attribute.name] = Scope(attribute.g, path, self)
         return node
@@ -126,8 +138,6 @@ class Scope:
             for name in filter(None, node.outputs):
                 if name in ready:
                     raise node.malformed(f"its output '{name}' is already defined")
-                if isinstance(name, bytes):
-                    raise ConvcheckError(f"the tensor name {name!r} is not UTF-8")
                 ready.add(name)
         self.borrowed.update(value.name for value in self.proto.output if value.name not in ready)
         if self.borrowed and self.parent is None:

@@ -104,6 +104,8 @@ def listed(node: Node, name: str, operands: Facts, position: int) -> tuple[Any, 
 
 def pads_of(node: Node, operands: Facts) -> list[tuple[int, int]] | None:
     """A Pad node's cells before and after on every axis."""
+    if not operands:
+        raise node.malformed("it has no input")
     pads = node.attributes.get("paddings") or listed(node, "pads", operands, 1)
     axes, shape = listed(node, "axes", operands, 3), operands[0].shape
     if pads is None or axes is None or (axes and shape is None):

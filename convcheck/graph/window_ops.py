@@ -72,6 +72,9 @@ def layer_of(node: Node, scope: str, opset: int, plain: bool) -> Layer | None:
         return Layer(*label, channels_last=last)
     if op.weights and not node.input(op.weights):
         raise node.malformed("it has no weights")
+    group = node.attributes.get("group", 1)
+    if not isinstance(group, int) or group < 1:
+        raise node.malformed(f"group is {group}")
     size = _ints(node, "kernel_shape", 1)
     if not size and op.kind.pools:
         raise node.malformed("it has no kernel_shape")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import prod
@@ -33,17 +34,18 @@ def reference(tensor: TensorProto) -> dict[str, str]:
     """The location, offset and length of a tensor; empty if its data is in the graph."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return {}
-    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+    return {"location": ""} | {entry.key: str(entry.value) for entry in tensor.external_data}
 
 
 @dataclass
 class Weights:
     files: dict[str, Path] = field(default_factory=dict)  # by location, with links resolved
     held: dict[str, Callable[[], Array]] = field(default_factory=dict)  # by tensor name
+    missing: list[str] = field(default_factory=list)  # locations
 
     def admit(self, location: str, model: Path) -> None:
         """Find an external file, which must lie beside the model or beside what it links to."""
-        if location in self.files or location in (OWN_FILE, IN_MEMORY):
+        if location in self.files or (location == IN_MEMORY and self.held):
             return
         parts = PureWindowsPath(location)  # which takes either kind of slash
         if "\0" not in location and parts.parts and not parts.anchor and ".." not in parts.parts:
@@ -52,12 +54,9 @@ class Weights:
             path = next(filter(Path.exists, found), found[0])
             if any(map(path.is_relative_to, homes)):
                 self.files[location] = path
+                self.missing += [location] * (not path.is_file())
                 return
         raise ConvcheckError(f"its external data '{location}' lies outside the model's folder")
-
-    @property
-    def missing(self) -> list[str]:
-        return [location for location, path in self.files.items() if not path.is_file()]
 
     @property
     def folder(self) -> Path | None:
@@ -70,8 +69,11 @@ class Weights:
         where = reference(tensor)
         if where["location"] == IN_MEMORY:
             return prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
-        room = self.files[where["location"]].stat().st_size - int(where.get("offset") or 0)
-        length = int(where.get("length") or room)
+        offset, stated = where.get("offset") or "0", where.get("length")
+        if not re.fullmatch("[0-9]{1,36}", offset + (stated or "")):
+            raise ConvcheckError(f"the external data of '{tensor.name}' has a bad offset or length")
+        room = self.files[where["location"]].stat().st_size - int(offset)
+        length = int(stated or room)
         if not 0 <= length <= room:
             raise ConvcheckError(f"its external data '{where['location']}' is truncated")
         return length

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from convcheck.geometry.margins import Pair
-from convcheck.rewrite.builder import END, Builder
+from convcheck.rewrite.builder import END, Builder, CannotWrite
 
 Fill = float | str  # a number, or the name of a scalar tensor
+_MOST_STRIPS = 1024
 
 
 def lowest(dtype: np.dtype[Any]) -> float:
@@ -41,6 +42,8 @@ def pad_by_concat(
     fill: Fill,
     mode: str = "constant",
 ) -> str:
+    if max(map(max, pads.values()), default=0) > _MOST_STRIPS or mode not in _BORDERS:
+        raise CannotWrite("its padding is too wide, or of an unknown mode, to build from slices")
     for axis, (before, after) in pads.items():
         if mode == "constant" and max(before, after) > 0:
             strip = _filled_like(b, _cell(b, x, axis, 0), dtype, fill)

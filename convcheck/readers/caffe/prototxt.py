@@ -69,6 +69,8 @@ def parse(text: str) -> Net:
         raise ConvcheckError("it mixes `layer` and `layers`, which Caffe refuses")
     if not (net.layer or net.layers):
         raise ConvcheckError("not a Caffe net: it has no layers")
+    if "" in (*net.input, *(top for layer in (*net.layer, *net.layers) for top in layer.top)):
+        raise ConvcheckError("an input or a top has an empty name")
     foreign: dict[int, tuple[str, ...]] = {}
     for position, field in _foreign_fields(text):
         foreign[position] = (*foreign.get(position, ()), field)

@@ -76,7 +76,8 @@ def seconds_allowed(model: OnnxModel, trace: Trace) -> float | None:
     work = multiplications(model, trace)
     if work > limits.MULTIPLICATIONS:
         raise OverBudget(
-            f"it takes about {work:.0e} multiplications, over the budget of {limits.MULTIPLICATIONS:.0e}"
+            f"it takes about {work:.0e} multiplications,"
+            f" over the budget of {limits.MULTIPLICATIONS:.0e}"
         )
     loops = any(node.op == "Loop" for _, node in model.nodes.values())
     return limits.LOOP_SECONDS + work / _SLOWEST_RATE if loops else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -85,10 +84,9 @@ def _find_external_data(model: ModelProto, weights: Weights, path: Path) -> None
     for tensor in tensors_in(model.graph):
         if where := reference(tensor):
             weights.admit(where["location"], path)
+            if where["location"] in weights.missing:
+                continue
+            length = weights.length(tensor)
             # Pads and sizes are needed for geometry, wherever they were put.
-            if (
-                followed(tensor.data_type, prod(tensor.dims))
-                and 0 < len(where.get("length", "")) < 5
-            ):
-                with suppress(OSError, ValueError, KeyError, ConvcheckError):
-                    weights.embed(tensor)
+            if followed(tensor.data_type, prod(tensor.dims)) and length < wire.BULK:
+                weights.embed(tensor)
