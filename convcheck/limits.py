@@ -5,6 +5,7 @@ SUBGRAPH_DEPTH = 24
 RANK = 16
 DIMENSION = 2**31 - 1
 KERNEL = 2**16  # for each of a layer's dilated kernel, stride and pads, on each axis
+PROBES = 2**17  # sizes of one dynamic axis that are traced; fewer above 100 layers
 SIZE_CASES = 50_000  # distinct input sizes at which one layer is judged
 
 MEMORY = 2**30  # bytes of activations in one run

@@ -59,13 +59,13 @@ def match(request: Request, inputs: Sequence[Input]) -> Request:
     matched = {}
     for name, dims in request.items():
         if not name and len(inputs) != 1:
-            raise ConvcheckError(f"--input-shape needs an input's name: {', '.join(by_name)}")
+            raise ConvcheckError(f"the input shape needs an input's name: {', '.join(by_name)}")
         if name and name not in by_name:
-            raise ConvcheckError(f"--input-shape: {unknown('input', name, by_name)}")
+            raise ConvcheckError(f"in the input shapes: {unknown('input', name, by_name)}")
         name, declared, _ = by_name[name] if name else inputs[0]
         if declared is not None and len(declared) != len(dims):
             raise ConvcheckError(
-                f"--input-shape gives '{name}' {len(dims)} dimensions; it has {len(declared)}"
+                f"the input shape gives '{name}' {len(dims)} dimensions; it has {len(declared)}"
             )
         matched[name] = dims
     return matched

@@ -177,6 +177,9 @@ def check(
         write_baseline,
     )
     models = gate.expand(paths)
+    outputs = [file.resolve() for file in (*(file for _, file in written), write_baseline) if file]
+    if len(set(outputs)) < len(outputs):
+        raise ConvcheckError("two outputs name the same file")
     for _, file in written:
         files.protect_report(
             file, [*models, *(data or ()), weights, baseline, write_baseline, config]

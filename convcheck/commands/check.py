@@ -9,11 +9,11 @@ from convcheck import readers
 from convcheck import request as requests
 from convcheck.confirm import inputs, runs
 from convcheck.graph.facts import Array
-from convcheck.layers import Shapes, known, spell
+from convcheck.layers import known, spell
 from convcheck.readers import Source
 from convcheck.request import GivenShapes, Request
 from convcheck.results import Drift, ModelResult
-from convcheck.rules.judging import Judgement, judge_model
+from convcheck.rules.judging import Judgement
 from convcheck.rules.verdict import Panel
 from convcheck.runtimes import FailedMidway
 from convcheck.sizes.choose import choose
@@ -42,7 +42,7 @@ def check(
     request = requests.match(asked, loaded.inputs)
     arrays, spare = inputs.match(inputs.load(data), loaded.inputs, requests.fixed(request))
     hints = {name: array.shape for name, array in arrays.items()}
-    judgement = judge_model(loaded, panel, choose(loaded, request, hints))
+    judgement = Judgement(loaded, panel, choose(loaded, request, hints))
     notes = [*loaded.notes, *(f"--data holds '{name}', which is not an input." for name in spare)]
     findings = [claim.finding for claim in judgement.claims]
     drift: list[Drift] = []
@@ -63,7 +63,7 @@ def check(
         layers=tuple(judgement.layers),
         findings=tuple(findings),
         drift=tuple(drift),
-        sizes=judgement.sizes,
+        sizes=judgement.survey.sizes,
         notes=(*_notes(judgement), *notes),
     )
 
@@ -72,40 +72,43 @@ def _run(
     judgement: Judgement, request: Request, data: Mapping[str, Array], pictures: bool
 ) -> tuple[Judgement, runs.Attempt, list[str]]:
     """Run the model as written, and judge it again if that shows sizes that we did not have."""
-    model, panel = judgement.model, judgement.panel
+    model, hints = judgement.model, {name: array.shape for name, array in data.items()}
 
     def attempt(judged: Judgement) -> runs.Attempt:
         return runs.attempt(model, judged.space.trace, judged.claims, data, pictures)
 
-    run = attempt(judgement)
-    failed: list[Shapes] = [judgement.space.base]
+    run, tried = attempt(judgement), [judgement.space.base]
+    # An operator that we cannot follow may not take the size that we chose.
     while (
         isinstance(run.failure, FailedMidway)
         and judgement.space.chosen
-        and len(failed) < _SIZES_TRIED
+        and len(tried) < _SIZES_TRIED
     ):
-        hints = {name: array.shape for name, array in data.items()}
-        space = choose(model, request, hints, failed)
-        failed.append(space.base)
+        space = choose(model, request, hints, avoid=tried)
+        tried.append(space.base)
         if runs.attempt(model, space.trace, [], data, False).seen:
-            judgement = judge_model(model, panel, space)
+            judgement = Judgement(model, judgement.panel, space)
             run = attempt(judgement)
     if run.seen is None:
-        return judgement, run, [f"The whole model was not run: {str(run.failure).rstrip('.')}."]
-    notes = []
+        return judgement, run, [f"The whole model was not run: {run.failure}."]
     computed = {key: run.trace.tensors[key][0].shape for key in run.seen.shapes}
-    surprises = {key: shape for key, shape in run.seen.shapes.items() if shape != computed[key]}
-    if surprises:
-        wrong = [key for key in surprises if known(computed[key]) is not None]
-        notes += [
-            f"'{key[1]}' ran as {spell(surprises[key])}, not {spell(computed[key])} as computed;"
-            " the measured sizes were judged."
-            for key in wrong[:1]
-        ]
-        space = replace(judgement.space, trace=model.trace([judgement.space.base], run.seen.shapes))
-        judgement = Judgement(model, panel, space, [] if wrong else judgement.lines)
-        run = attempt(judgement) if judgement.claims else run
-    return judgement, run, notes
+    if computed == run.seen.shapes:
+        return judgement, run, []
+    notes = [
+        f"'{key[1]}' ran as {spell(shape)}, not {spell(computed[key])}; the run was believed."
+        for key, shape in run.seen.shapes.items()
+        if known(computed[key]) not in (None, shape)
+    ]
+    trace = judgement.space.trace
+    unsized = (
+        layer
+        for layer, s in zip(model.layers, trace.at(), strict=True)
+        if not layer.spatial(s.input)
+    )
+    unsure = {layer for layer in unsized if model.size_follows_data(layer, trace)}
+    space = replace(judgement.space, trace=model.trace(trace.probes, run.seen.shapes))
+    judgement = Judgement(model, judgement.panel, space, [] if notes else judgement.lines, unsure)
+    return judgement, attempt(judgement) if judgement.claims else run, notes[:1]
 
 
 def _notes(judgement: Judgement) -> list[str]:

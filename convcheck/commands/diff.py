@@ -116,6 +116,10 @@ class _Comparison(NamedTuple):
     yardstick: Yardstick
     labels: tuple[str, str]
 
+    @property
+    def whole(self) -> bool:
+        return self.feeder.source.whole and self.feeder.converted.whole
+
     def result(self, plans: list[tuple[InputPair, ...]]) -> DiffResult:
         """Under the plan that makes the two agree best."""
         best, failure = None, None
@@ -138,6 +142,10 @@ class _Comparison(NamedTuple):
             raise ConvcheckError(
                 "nothing could be compared: no tensor of one model corresponds to one of the other"
             )
+        if result.equal and not result.outputs and self.whole:
+            raise ConvcheckError(
+                "nothing could be compared: no outputs correspond; name two with --pair"
+            )
         return result
 
     def _trial(self, feeds: Feeds) -> _Trial:
@@ -155,7 +163,7 @@ class _Comparison(NamedTuple):
                 raise ConvcheckError(f"--pair {a}={b} names neither two inputs nor two outputs")
         pairing = Pairing(runs[0], runs[1], self.yardstick)
         pairing.pair(feeds.pairs)
-        return _Trial(feeds, pairing, pairing.outputs(self.feeder.names))
+        return _Trial(feeds, pairing, pairing.outputs(self.feeder.names, self.whole))
 
     def _conclude(self, trial: _Trial) -> DiffResult:
         pairing = trial.pairing

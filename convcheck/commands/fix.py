@@ -18,8 +18,9 @@ from convcheck.readers.onnx.model import OnnxModel
 from convcheck.readers.onnx.running import explicit_editor
 from convcheck.repair import editing, proof, saving
 from convcheck.repair.editing import Repair
+from convcheck.repair.shapes import resized
 from convcheck.results import FixResult, Unfixed
-from convcheck.rules.judging import Judgement, judge_model
+from convcheck.rules.judging import Judgement
 from convcheck.rules.verdict import Panel
 from convcheck.sizes.choose import choose
 
@@ -50,12 +51,13 @@ def fix(
         for path in (Path(output), saving.data_file(Path(output))):
             files.protect(path, sources)
     asked = request.match(asked, loaded.inputs)
-    before = loaded if isinstance(loaded, CaffeModel) else editing.resized(loaded, asked)
-    judged = judge_model(before, Panel((reader,), True, before.native), choose(before, asked, {}))
+    before = loaded if isinstance(loaded, CaffeModel) else resized(loaded, asked)
+    judged = Judgement(before, Panel((reader,), True, before.native), choose(before, asked, {}))
     if isinstance(before, CaffeModel):
         repair = _convert(before, judged, reader, dry_run)
     else:
-        repair = editing.repair(before, reader, asked, judged)
+        repair = Repair(before, reader)
+        repair.run(asked, judged)
     result = FixResult(
         readers.label(model),
         reader.title,
@@ -66,8 +68,9 @@ def fix(
     if dry_run:
         return result
     if repair.model is not before:
-        proofs, notes = proof.prove(before, repair.model, judged, repair.written, reader)
-        result = replace(result, proofs=tuple(proofs), notes=(*result.notes, *notes))
+        prover = proof.Prover(before, repair.model, repair.written)
+        prover.prove(judged, reader)
+        result = replace(result, proofs=tuple(prover.proofs), notes=(*result.notes, *prover.notes))
     after = repair.model
     if output is None:
         return replace(result, model=after.weights.embedded(after.source))
@@ -87,7 +90,8 @@ def _convert(net: CaffeModel, judged: Judgement, target: Framework, dry_run: boo
         raise ConvcheckError("a Caffe net is converted at one input size, not a range")
     editor = explicit_editor(net, judged.space.trace, target)
     # The layers that other Caffe layers are built from may need mending too.
-    repair = editing.repair(OnnxModel(editor.result(), net.weights), target, {})
+    repair = Repair(OnnxModel(editor.result(), net.weights), target)
+    repair.run({})
     flagged = editing.errors_by_layer(judged.claims)
     repair.edits[:0] = [
         editing.edit(layer, claims, editor.edits[layer.key])

@@ -68,15 +68,17 @@ def _sample(size: int) -> Array:
 @dataclass(frozen=True)
 class Yardstick:
     precision: Precision
-    floor: float | None = None  # the user's tolerance
+    tolerance: float | None = None  # the user's, which is then all that is allowed
 
     def allowed(
         self, step: Step, other: Step | None, inherited: float, inherited_abs: float = 0
     ) -> float:
         """The error that rounding explains, given what the step's inputs already had."""
+        if self.tolerance is not None:
+            return self.tolerance
         floor, gain, ceiling = _TOLERANCES[self.precision]
         size = (step.rms if self.precision == "integer" else step.scale) or 1
-        allowed = max(self.floor or floor, min(gain * inherited, ceiling))
+        allowed = max(floor, min(gain * inherited, ceiling))
         # A small error in large logits is a large one in probabilities.
         if step.role is Role.MASKS and step.parents[0].stored.size == step.stored.size:
             allowed = max(allowed, 2 * inherited_abs / size)

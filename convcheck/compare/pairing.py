@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from convcheck.compare.distance import Distance, Yardstick
@@ -101,6 +101,7 @@ class Pairing:
             carried = partner.distance.carried
             self.noise[step] = carried, min(partner.distance.largest, carried * step.scale)
             return
+        self.noise[step] = self.noise[step][0], 0
         # Past a drift, the closest in value among the next few stands for it in the plot.
         unmatched = [other for other in nearby if other not in self.matched][: _ANCHORS + 2]
         glances = {other: self.yardstick.glance(step.value, step, other) for other in unmatched}
@@ -118,42 +119,39 @@ class Pairing:
         distance = self.yardstick.within(step.value, step, other, allowed)
         return distance and Partner(other, distance, True)
 
-    def outputs(self, names: Mapping[str, str]) -> list[OutputPair]:
-        """Pair the outputs: as told, then those of one size by value, then the rest in order."""
+    def outputs(self, names: Mapping[str, str], whole: bool) -> list[OutputPair]:
+        """As told, then those of one size by value, then the rest by likeness of shape.
+
+        Unless both models are `whole`, an output that the other computes on its way is left out.
+        """
         ours, theirs = dict(self.source.outputs), dict(self.converted.outputs)
-        compared = [
+
+        def rank(pair: OutputPair) -> tuple[bool, bool, bool, float]:
+            told, namesakes = (
+                names.get(pair.source) == pair.converted,
+                pair.source == pair.converted,
+            )
+            return not told, not pair.equal, not namesakes, pair.relative_error or 0
+
+        likely = (
             self._output_pair(a, b)
-            for a in ours
-            for b in theirs
-            if ours[a].value.size == theirs[b].value.size or a == b or names.get(a) == b
-        ]
+            for a, b in product(ours, theirs)
+            if ours[a].stored.size == theirs[b].stored.size or b in (a, names.get(a))
+        )
         pairs = []
-        for pair in sorted(
-            compared,
-            key=lambda p: (
-                names.get(p.source) != p.converted,
-                not p.equal,
-                p.source != p.converted,
-                p.relative_error is None,
-                p.relative_error,
-            ),
-        ):
+        for pair in sorted(likely, key=rank):
             if pair.source in ours and pair.converted in theirs:
                 pairs.append(pair)
                 del ours[pair.source], theirs[pair.converted]
-        # An output that the other model computes on its way is no mismatch.
-        left, right = (
-            [name for name, step in side.items() if step not in self.matched]
-            for side in (ours, theirs)
-        )
-        for a in left:
-            if b := min(
-                right,
-                key=lambda b: -len(set(ours[a].value.shape) & set(theirs[b].value.shape)),
-                default=None,
-            ):
-                right.remove(b)
+        for a, step in ours.items():
+            new = any if whole else all
+            options = [b for b in theirs if new(x not in self.matched for x in (step, theirs[b]))]
+            if options:
+                b = max(
+                    options, key=lambda b: len({*step.stored.shape} & {*theirs[b].stored.shape})
+                )
                 pairs.append(self._output_pair(a, b))
+                del theirs[b]
         order = {name: at for at, name in enumerate(self.source.outputs)}
         return sorted(pairs, key=lambda pair: order[pair.source])
 

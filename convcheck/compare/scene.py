@@ -58,9 +58,17 @@ class Scene:
     """`suspect` is a source step with no equal; `targets` are the converted ones near it."""
 
     def __init__(
-        self, pairing: Pairing, suspect: Step, targets: Sequence[Step], within_noise: bool = False
+        self,
+        pairing: Pairing,
+        suspect: Step,
+        targets: Sequence[Step],
+        *,
+        certain: bool = False,
+        within_noise: bool = False,
     ) -> None:
         self.pairing, self.suspect, self.targets = pairing, suspect, targets
+        self.certain = certain  # the two differ, whether or not a cause is found
+        self.within_noise = within_noise  # their values passed as equal
         siblings = [child for parent in suspect.parents for child in parent.children]
         starts = [suspect, *(step for step in siblings if step not in pairing.matched)]
         self.region = sorted(islice(downstream(starts), _REGION), key=lambda step: step.position)
@@ -106,7 +114,7 @@ class Scene:
         if distance is None or target.constant or (strict and target.children):
             return None
         if value.shape != step.value.shape:
-            return distance
+            return None if self.within_noise else distance
         unchanged = yardstick.measure(step.value, step, target, strict)
         if unchanged and unchanged[0].error <= distance.error:
             return None

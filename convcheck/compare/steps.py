@@ -101,6 +101,14 @@ class Recipe:
         node.attribute.append(helper.make_attribute(name, value))
         return replace(self, node=node)
 
+    def unfused(self) -> Recipe:
+        """Without its activation, be that TFLite's or onnxruntime's."""
+        if not self.node.op_type.startswith("Fused"):
+            return replace(self, activation=None)
+        kept = [a for a in self.node.attribute if not a.name.startswith("activation")]
+        node = NodeProto(op_type=self.node.op_type.removeprefix("Fused"), attribute=kept)
+        return replace(self, node=node, operands=self.operands[:3])
+
     def preceded_by(self, first: Transform) -> Recipe:
         then = self.prepare
         return replace(self, prepare=(lambda x: then(first(x))) if then else first)

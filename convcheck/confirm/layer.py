@@ -16,7 +16,7 @@ from convcheck.readers.model import Operation
 from convcheck.results import Confirmation
 from convcheck.rewrite import CannotWrite
 from convcheck.rewrite.padding import lowest
-from convcheck.rules.judging import Claim
+from convcheck.rules.claims import Claim
 from convcheck.runtimes import CannotRun
 
 

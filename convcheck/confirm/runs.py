@@ -13,7 +13,7 @@ from convcheck.layers import Layer, Trace
 from convcheck.readers.model import Model, Observation
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.results import Confirmation, Drift, Finding
-from convcheck.rules.judging import Claim
+from convcheck.rules.claims import Claim
 from convcheck.runtimes import CannotRun
 
 _MOST_SIZES = 4  # findings that need yet another size are measured on seeded operands

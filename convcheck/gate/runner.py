@@ -96,7 +96,9 @@ class Gate:
             starting(path)
             try:
                 if path.is_dir():
-                    raise ConvcheckError(f"the folder holds no model ({', '.join(MODEL_SUFFIXES)})")
+                    raise ConvcheckError(
+                        f"the folder holds no model to check ({', '.join(MODEL_SUFFIXES)})"
+                    )
                 results.append(self.check(path, each))
             except Exception as error:  # one bad file must not cost the others their check
                 results.append(ModelResult(str(path), reason(error)))

@@ -140,6 +140,8 @@ class Scope:
                     raise node.malformed(f"its output '{name}' is already defined")
                 ready.add(name)
         self.borrowed.update(value.name for value in self.proto.output if value.name not in ready)
+        if any(not value.name for value in self.proto.output):
+            raise ConvcheckError("a graph has an output with no name")
         if self.borrowed and self.parent is None:
             raise ConvcheckError(f"nothing produces the model's output '{min(self.borrowed)}'")
         if not in_order:

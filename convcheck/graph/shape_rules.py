@@ -63,7 +63,10 @@ def infer(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
         raise DoesNotFit("its operands or attributes are not what the operator takes") from None
     outputs = _ask_onnx(node, operands, opsets) if result is None else (result,)
     for output in outputs:
-        if any(n is not None and not 0 <= n < 2**62 for n in output.shape or ()):
+        if any(
+            n is not None and not (isinstance(n, int) and 0 <= n < 2**62)
+            for n in output.shape or ()
+        ):
             raise DoesNotFit(f"its output would be {spell(output.shape)}")
     return outputs
 
@@ -212,6 +215,9 @@ def _resize(node: Node, operands: Facts) -> Fact | None:
     scales = listed(node, "scales", operands, 1 if len(operands) <= 2 else 2)
     if "height_scale" in a:
         scales = (1, 1, a["height_scale"], a["width_scale"])
+    sizes = operands[3].value if node.input(3) else None
+    if sizes and "axes" not in a and a.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+        return Fact(operands[0].dtype, tuple(map(int, sizes)))
     if shape is None or not scales or "axes" in a:
         return None
     # onnxruntime multiplies in float32, so 10 x 0.7 is 7; in onnx's inference it is 6.
@@ -244,6 +250,19 @@ def _gemm(node: Node, operands: Facts) -> Fact:
     return Fact(operands[0].dtype, (a[0], b[1]))
 
 
+def _stft(node: Node, operands: Facts) -> Fact | None:
+    """onnx refuses a signal without its last axis, which PyTorch exports and onnxruntime runs."""
+    signal, step, window, length = (*operands, UNKNOWN, UNKNOWN)[:4]
+    shape, frame = known(signal.shape), length.value or known(window.shape)
+    if shape is None or not step.value or not frame:
+        return None
+    size, hop = int(frame[0]), int(step.value[0])
+    if not 0 < size <= shape[1] or hop < 1:
+        raise DoesNotFit(f"its signal {spell(shape)} holds no frame")
+    bins = size // 2 + 1 if node.attributes.get("onesided", 1) else size
+    return Fact(signal.dtype, (shape[0], (shape[1] - size) // hop + 1, bins, 2))
+
+
 def _retyped(position: int, default: int) -> _Rule:
     """The first operand's shape, with the type of the operand at `position`."""
     return lambda node, x: Fact(x[position].dtype if node.input(position) else default, x[0].shape)
@@ -271,6 +290,7 @@ _RULES: dict[str, _Rule] = {
     "Crop": _crop,
     "Pad": _pad,
     "Reshape": _reshape,
+    "STFT": _stft,
     "Shape": _shape,
     "Size": _size,
     "Transpose": _transpose,

@@ -53,7 +53,7 @@ _GLOBAL_POOLS = {
 }
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _WINDOW_ATTRIBUTES = {"kernel_shape", "kernel_size", "ksize", "ksizes", "auto_pad", "dilations"}
-_WINDOW_NAME = re.compile(r"conv(?!er|ex)|pool|col2im|im2col", re.IGNORECASE)
+_WINDOW_NAME = re.compile(r"conv(?!er|ex)|pool|col2im|im2col|^spp$", re.IGNORECASE)
 _REGION_NAME = re.compile(r"roi", re.IGNORECASE)  # these pool boxes, not a sliding window
 
 

@@ -67,6 +67,10 @@ class Model(ABC):
         """Words that follow "its size is unknown"."""
         return "until the model runs"
 
+    def size_follows_data(self, layer: Layer, trace: Trace) -> bool:
+        """Whether the size that one run shows for a layer may be another with other values."""
+        return False
+
     def at(self, shapes: Shapes) -> Self:
         """The model to run at these input shapes."""
         return self

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
@@ -11,87 +11,74 @@ from onnx import ModelProto, NodeProto
 
 from convcheck import limits
 from convcheck.geometry import Framework, Windows
-from convcheck.graph.facts import as_type
-from convcheck.graph.nodes import Scope, graphs_in
+from convcheck.graph.nodes import Scope
 from convcheck.layers import Key, Layer, place
-from convcheck.readers.onnx import upgrade
+from convcheck.readers.onnx import from_proto, upgrade
 from convcheck.readers.onnx.model import OnnxModel
+from convcheck.repair.shapes import correct_stale_shapes
 from convcheck.request import Request
 from convcheck.results import Edit, Unfixed
 from convcheck.rewrite import CannotWrite, Editor, NeedsOpset
-from convcheck.rules.graph import stale_shapes
-from convcheck.rules.judging import Claim, Judgement, judge_model
+from convcheck.rules.claims import Claim
+from convcheck.rules.judging import Judgement
 from convcheck.rules.verdict import Panel
 from convcheck.runtimes import CannotRun
 from convcheck.sizes.choose import choose
 
-_PASSES = 4  # one each for a new opset, the edits, sizes that they make valid, and the last look
+_PASSES = 4  # for a later opset or two, the edits, and any sizes that those make valid
 
 
 @dataclass
 class Repair:
     model: OnnxModel
+    target: Framework
     edits: list[Edit] = field(default_factory=list)
     unfixed: list[Unfixed] = field(default_factory=list)
     written: dict[Layer, Sequence[Windows]] = field(default_factory=dict)
+    _refusals: dict[Key, str] = field(default_factory=dict)
 
+    def run(self, request: Request, judged: Judgement | None = None) -> None:
+        """Edit until `check` finds no more errors that can be mended."""
 
-def repair(
-    model: OnnxModel, target: Framework, request: Request, judged: Judgement | None = None
-) -> Repair:
-    """Edit until `check` finds no more errors that can be mended."""
-    result, refusals = Repair(model), dict[Key, str]()
-    for last in (turn == _PASSES for turn in range(_PASSES + 1)):
-        judged = judged or judge_model(
-            model, Panel((target,), named=True), choose(model, request, {})
-        )
-        flagged = errors_by_layer(judged.claims)
-        fixable = {
-            layer: claims
-            for layer, claims in flagged.items()
-            if layer.key not in refusals and all(c.finding.rule != "unchecked" for c in claims)
-        }
-        if last or not fixable:
-            break
-        editor = _editor(model, judged, fixable)
+        def judge() -> Judgement:
+            return Judgement(
+                self.model, Panel((self.target,), named=True), choose(self.model, request, {})
+            )
+
+        judged = judged or judge()
+        for _ in range(_PASSES):
+            fixable = {
+                layer: claims
+                for layer, claims in errors_by_layer(judged.claims).items()
+                if layer.key not in self._refusals
+                and all(c.finding.rule != "unchecked" for c in claims)
+            }
+            if not fixable:
+                break
+            self.model = from_proto(self._edited(judged, fixable), self.model.weights)
+            judged = judge()
+        for layer, (*_, last) in errors_by_layer(judged.claims).items():
+            reason = self._refusals.get(layer.key, last.finding.message)
+            self.unfixed.append(Unfixed(layer.name, layer.op, last.finding.rule, reason))
+        if self.edits:
+            correct_stale_shapes(self.model, judged)
+
+    def _edited(self, judged: Judgement, fixable: Mapping[Layer, list[Claim]]) -> ModelProto:
+        """The model with these layers mended, or else at the later opset that one of them needs."""
+        editor, written = _editor(self.model, judged, fixable), {}
         for layer in fixable:
             try:
-                windows = _write(editor, judged, layer, target)
+                written[layer] = _write(editor, judged, layer, self.target)
             except NeedsOpset as need:
                 try:
-                    model = OnnxModel(
-                        upgrade.converted(model.proto, need.opset, judged.space.trace),
-                        model.weights,
-                    )
-                    break
+                    return upgrade.converted(self.model.proto, need.opset, judged.space.trace)
                 except CannotRun as error:
-                    refusals[layer.key] = f"{need}, and {error}"
+                    self._refusals[layer.key] = f"{need}, and {error}"
             except CannotWrite as error:
-                refusals[layer.key] = str(error)
-            else:
-                result.written[layer] = windows
-        else:
-            result.edits += [
-                edit(layer, claims, editor.edits[layer.key])
-                for layer, claims in fixable.items()
-                if layer.key in editor.edits
-            ]
-            model = _rebuilt(editor.result(), model)
-        judged = None
-    assert judged
-    result.unfixed = [
-        Unfixed(
-            layer.name,
-            layer.op,
-            claims[0].finding.rule,
-            refusals.get(layer.key) or claims[-1].finding.message,
-        )
-        for layer, claims in flagged.items()
-    ]
-    result.model = model
-    if result.edits:
-        _drop_stale_shapes(model, judged)
-    return result
+                self._refusals[layer.key] = str(error)
+        self.written |= written
+        self.edits += [edit(layer, fixable[layer], editor.edits[layer.key]) for layer in written]
+        return editor.result()
 
 
 def errors_by_layer(claims: Iterable[Claim]) -> dict[Layer, list[Claim]]:
@@ -110,18 +97,14 @@ def edit(layer: Layer, claims: Sequence[Claim], nodes: Iterable[NodeProto]) -> E
 def _editor(model: OnnxModel, judged: Judgement, layers: Iterable[Layer]) -> Editor:
     """Local functions stay as they are, unless a layer to mend lies inside one."""
     if model.source is not model.proto:
-        editor = Editor(model.source, Scope(model.source.graph), judged.space.trace)
+        editor = Editor(model.source, Scope(model.source.graph), judged.varying)
         if all(
             layer.key in editor.nodes
             and editor.nodes[layer.key][1].op == model.nodes[layer.key][1].op
             for layer in layers
         ):
             return editor
-    return Editor(model.proto, model.root, judged.space.trace)
-
-
-def _rebuilt(proto: ModelProto, model: OnnxModel) -> OnnxModel:
-    return OnnxModel(upgrade.inlined(proto), model.weights, source=proto)
+    return Editor(model.proto, model.root, judged.varying)
 
 
 def _write(editor: Editor, judged: Judgement, layer: Layer, target: Framework) -> Sequence[Windows]:
@@ -141,7 +124,9 @@ def _windows_to_keep(judged: Judgement, layer: Layer) -> list[Windows]:
     assert kernel and layer.padding
     rows = (row[at] for line in judged.lines for row in line.layers.values())
     seen = [layer.spatial(other.input) for other in dict.fromkeys(rows) if other]
-    followed = home and None not in seen and (judged.lines or not judged.space.variables)
+    # Only a line with no end shows that an axis never changes.
+    endless = [line for line in judged.lines if line.stop is None]
+    followed = None not in seen and len(endless) == len(judged.space.variables)
     options = [
         [home[axis]]
         if followed and home and all(s and s[axis] == home[axis] for s in seen)
@@ -152,48 +137,3 @@ def _windows_to_keep(judged: Judgement, layer: Layer) -> list[Windows]:
         raise CannotWrite("it has too many cases to get right at every size; give --input-shape")
     windows = [place(layer.padding, kernel, sizes) for sizes in product(*options)]
     return [each for each in windows if each.fits] or windows
-
-
-def _drop_stale_shapes(model: OnnxModel, judged: Judgement) -> None:
-    """onnx's inference stores wrong shapes after some of the layers that are mended here."""
-    stale = {key[1]: key for key, *_ in stale_shapes(model, judged.space.trace)}
-    for graph in graphs_in(model.source.graph):
-        for value in (value for value in (*graph.value_info, *graph.output) if value.name in stale):
-            fact = judged.space.trace.tensors[stale[value.name]][0]
-            dims = value.type.tensor_type.shape.dim
-            if len(dims) != len(fact.shape or ()):
-                value.type.CopyFrom(as_type(fact._replace(shape=(None,) * len(fact.shape or ()))))
-            for dim, size in zip(dims, fact.shape or (), strict=False):
-                if size and dim.dim_value not in (-1, 0, size):
-                    dim.dim_value = size
-                    if judged.space.variables:
-                        dim.ClearField("dim_value")
-
-
-def resized(model: OnnxModel, request: Request) -> OnnxModel:
-    """The model with the requested sizes as its declared ones. A dynamic batch stays dynamic."""
-    proto = ModelProto()
-    proto.CopyFrom(model.source)
-    for value in (value for value in proto.graph.input if value.name in request):
-        dims = value.type.tensor_type.shape.dim
-        for axis, wanted in enumerate(request[value.name]):
-            dim = dims[axis] if axis < len(dims) else dims.add()
-            if isinstance(wanted, range):
-                dim.dim_param = dim.dim_param or f"{value.name}_{axis}"
-            elif axis or dim.dim_value > 0:
-                dim.dim_value = wanted
-    if proto.graph.input == model.source.graph.input:
-        return model
-    proto.graph.ClearField("value_info")
-    result = _rebuilt(proto, model)
-    space = choose(result, request, {})
-    for value in proto.graph.output:
-        shape = space.trace.tensors["", value.name][0].shape or ()
-        for axis, (dim, size) in enumerate(
-            zip(value.type.tensor_type.shape.dim, shape, strict=False)
-        ):
-            if axis and size and not space.variables:
-                dim.dim_value = size
-            elif axis:
-                dim.ClearField("dim_value")
-    return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 
 from convcheck.confirm import alone, inputs, measures
@@ -10,139 +11,122 @@ from convcheck.errors import ConvcheckError
 from convcheck.geometry import Framework, Windows
 from convcheck.graph.facts import Array
 from convcheck.layers import Layer, Shapes, spell
+from convcheck.readers.model import Observation
 from convcheck.readers.onnx import running
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.results import Proof
 from convcheck.rules.judging import Judgement
 from convcheck.runtimes import CannotRun, OverBudget
+from convcheck.sizes.sweep import Line
 
-_SIZES = 4
 _LAYER_SIZES = 6
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
+# Relative to a tensor's largest value. Rounding grows on its way through a model.
+_TOLERANCES = {"integer": 1 / 32, "half": 1e-2, "single": 1e-4}
 
 
-def prove(
-    before: OnnxModel,
-    after: OnnxModel,
-    judged: Judgement,
-    written: Mapping[Layer, Sequence[Windows]],
-    target: Framework,
-) -> tuple[list[Proof], list[str]]:
-    """The measured errors, and notes. Raises ConvcheckError if the two models differ."""
-    proofs, notes = [], []
-    # The outputs alone could hide a wrong edit, so each edited layer's own is compared too.
-    names = [
-        layer.key[1]
-        for layer in written
-        if not layer.scope and layer.key[1] in after.root.producers
+@dataclass
+class Prover:
+    before: OnnxModel
+    after: OnnxModel
+    written: Mapping[Layer, Sequence[Windows]]
+    proofs: list[Proof] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    follows_text: bool = False  # onnxruntime computes the original otherwise, or refuses it
+
+    def prove(self, judged: Judgement, target: Framework) -> None:
+        """Raises ConvcheckError if the two models differ."""
+        try:
+            if any(node.op.startswith(_RANDOM_OPS) for _, node in self.before.nodes.values()):
+                raise CannotRun("it draws random numbers")
+            for shapes in _sizes(judged):
+                self.proofs.append(self._whole(shapes))
+        except CannotRun as error:
+            if not self.proofs:
+                self.notes.append(f"The whole model was not run, as {error}.")
+        unseen = (tuple(c) for layer, c in self.written.items() if layer.scope or not self.proofs)
+        if errors := [_alone(cases, target) for cases in dict.fromkeys(unseen) if cases]:
+            self.proofs.append(Proof(None, *max(errors)))
+        if self.follows_text:
+            named = (c.layer.name for c in judged.claims if c.finding.rule == "runtime-dependent")
+            self.notes.append(
+                f"onnxruntime refuses {', '.join(named) or 'the original'} or computes it otherwise"
+                " than the ONNX text says. The fix, and its proof, follow the text."
+            )
+
+    def _whole(self, shapes: Shapes) -> Proof:
+        before = self.before.at(shapes)
+        feeds = inputs.feeds(before.inputs, shapes, {})
+        # The outputs alone could hide a wrong edit, so each edited layer's own is compared too.
+        made = self.after.root.producers
+        names = [layer.key[1] for layer in self.written if not layer.scope and layer.key[1] in made]
+
+        def run(model: OnnxModel, as_stored: bool) -> Observation:
+            return running.run(model, model.trace([shapes]), feeds, names, as_stored=as_stored)
+
+        try:
+            ours = run(before, as_stored=before.native is None)
+        except CannotRun:
+            ours, self.follows_text = run(before, as_stored=False), True
+        try:
+            theirs = run(self.after, as_stored=True)
+        except OverBudget:
+            raise
+        except CannotRun as error:
+            raise _refusal(f"does not run ({error})") from None
+        if not self._agree(ours, theirs):
+            ours, self.follows_text = run(before, as_stored=False), True
+            if not self._agree(ours, theirs):
+                where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
+                raise _refusal(f"gives other values at {where}")
+        gaps = [measures.gap(*pair) for pair in _pairs(ours.outputs, theirs.outputs)]
+        largest = max((gap.largest for gap in gaps), default=0)
+        return Proof(shapes, largest, max((gap.relative or 0 for gap in gaps), default=0))
+
+    def _agree(self, ours: Observation, theirs: Observation) -> bool:
+        allowed = _TOLERANCES[self.before.precision]
+        for a, b in (*_pairs(ours.outputs, theirs.outputs), *_pairs(ours.tensors, theirs.tensors)):
+            if a.shape != b.shape or not measures.errors(a, b).max(
+                initial=0
+            ) <= allowed * measures.scale(a):
+                return False
+        return True
+
+
+def _refusal(reason: str) -> ConvcheckError:
+    return ConvcheckError(f"the fixed model {reason}, so nothing was written")
+
+
+def _pairs(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> list[tuple[Array, Array]]:
+    return [
+        (a, theirs[name]) for name, a in ours.items() if name in theirs and a.dtype.kind in "biuf"
     ]
-    try:
-        if any(node.op.startswith(_RANDOM_OPS) for _, node in before.nodes.values()):
-            raise CannotRun("it draws random numbers")
-        for shapes in _sizes(judged):
-            proof, follows_text = _whole(before.at(shapes), after, shapes, names)
-            proofs.append(proof)
-            notes += [
-                "Where onnxruntime departs from the ONNX text, the fix follows the text."
-            ] * follows_text
-    except CannotRun as error:
-        notes.append(f"The whole model was not run, as {error}; each edit was proved alone.")
-    unseen = (cases for layer, cases in written.items() if cases and (layer.scope or not proofs))
-    if errors := [_alone(cases, target) for cases in dict.fromkeys(map(tuple, unseen))]:
-        proofs.append(Proof(None, *max(errors)))
-    return proofs, list(dict.fromkeys(notes))
 
 
 def _sizes(judged: Judgement) -> Iterator[Shapes]:
-    """The usual size, then valid ones nearby that fall otherwise on the strides."""
-    space, lines = judged.space, judged.lines
+    """The usual size, two nearby that fall otherwise on the strides, and a larger one."""
+    space, home = judged.space, judged.space.home
     yield space.base
-    homes = [variable.value(space.base) for variable in space.variables]
-    nearby = [
-        list(
-            islice(
-                (
-                    n
-                    for step in range(1, 256)
-                    for n in (home + step, home - step)
-                    if line.twin(n) in line.layers
-                ),
-                _SIZES + len(lines),
-            )
-        )
-        for line, home in zip(lines, homes, strict=False)
+    options = list(map(_other_sizes, judged.lines, home))
+    points = (
+        tuple(sizes[(turn + i * (turn == 1)) % 3] for i, sizes in enumerate(options))
+        for turn in range(3)
+    )
+    for point in dict.fromkeys(points if options else ()):
+        if point != home and judged.model.trace([space.at(point)]).valid(0):
+            yield space.at(point)
+
+
+def _other_sizes(line: Line, home: int) -> list[int]:
+    def valid(sizes: range) -> Iterator[int]:
+        return (size for size in sizes if line.twin(size) in line.layers)
+
+    near = [
+        *islice(valid(range(home + 1, 2 * home)), 3),
+        *islice(valid(range(home - 1, 0, -1)), 3),
+        *[home] * 3,
     ]
-    for turn in range(_SIZES - 1 if lines else 0):
-        point = [
-            sizes[(2 * turn + i * turn) % len(sizes)] if sizes else home
-            for i, (sizes, home) in enumerate(zip(nearby, homes, strict=True))
-        ]
-        shapes = space.at(tuple(point))
-        if point != homes and judged.model.trace([shapes]).valid(0):
-            yield shapes
-
-
-def _whole(
-    before: OnnxModel, after: OnnxModel, shapes: Shapes, names: list[str]
-) -> tuple[Proof, bool]:
-    feeds, trace = inputs.feeds(before.inputs, shapes, {}), before.trace([shapes])
-
-    def tensors(model: OnnxModel, as_stored: bool) -> tuple[dict[str, Array], dict[str, Array]]:
-        seen = running.run(
-            model,
-            trace if model is before else model.trace([shapes]),
-            feeds,
-            names,
-            as_stored=as_stored,
-        )
-        return seen.outputs, seen.tensors
-
-    def compare(ours: tuple[dict[str, Array], dict[str, Array]]) -> Proof | None:
-        gaps = []
-        for a, b in zip(ours, theirs, strict=True):
-            pairs = [(a[name], b[name]) for name in a if name in b and a[name].dtype.kind in "biuf"]
-            if any(x.shape != y.shape for x, y in pairs):
-                return None
-            gaps.append([measures.gap(x, y) for x, y in pairs])
-        if any(
-            gap.changed and not 0 < gap.largest / (gap.scale or 1) <= allowed
-            for side in gaps
-            for gap in side
-        ):
-            return None
-        return Proof(
-            shapes,
-            max((gap.largest for gap in gaps[0]), default=0),
-            max((gap.relative or 0 for gap in gaps[0]), default=0),
-        )
-
-    allowed, follows_text = _tolerance(before), False
-    try:
-        ours = tensors(before, as_stored=before.native is None)
-    except CannotRun:
-        ours, follows_text = tensors(before, as_stored=False), True
-    try:
-        theirs = tensors(after, as_stored=True)
-    except OverBudget:
-        raise
-    except CannotRun as error:
-        raise ConvcheckError(
-            f"the fixed model does not run, so nothing was written: {error}"
-        ) from None
-    proof = compare(ours)
-    if proof is None and not follows_text:
-        proof, follows_text = compare(tensors(before, as_stored=False)), True
-    if proof is None:
-        where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
-        raise ConvcheckError(
-            f"the fixed model gives other values at {where}, so nothing was written"
-        )
-    return proof, follows_text
-
-
-def _tolerance(model: OnnxModel) -> float:
-    """Relative to a tensor's largest value. Rounding grows on its way through a model."""
-    return {"integer": 1 / 32, "half": 1e-2, "single": 1e-4}[model.precision]
+    return [near[0], near[2], next(valid(range(home + max(home // 2, line.period), 0, -1)))]
 
 
 def _alone(cases: Sequence[Windows], target: Framework) -> tuple[float, float]:
@@ -154,6 +138,6 @@ def _alone(cases: Sequence[Windows], target: Framework) -> tuple[float, float]:
         ours, theirs = alone.run(operation, windows), alone.run(operation, *cases, target=target)
         gap = measures.gap(ours, theirs) if ours.shape == theirs.shape else None
         if gap is None or gap.changed:
-            raise ConvcheckError("an edited layer gives other values, so nothing was written")
+            raise _refusal("gives other values in an edited layer")
         worst = max(worst, (gap.largest, gap.relative or 0))
     return worst

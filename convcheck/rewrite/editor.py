@@ -36,6 +36,10 @@ class Editor:
             names.update(node.outputs, [node.name], scope.given if scope.parent else ())
         return names
 
+    @cached_property
+    def _read(self) -> set[str]:
+        return _names_read(self.model.graph)
+
     def _builder(self, node: Node) -> Builder:
         return Builder(opsets_of(self.model).get("", 1), node.name, self._names)
 
@@ -47,12 +51,17 @@ class Editor:
         self, key: Key, cases: Sequence[Windows], target: Framework | None = None
     ) -> None:
         scope, node = self.nodes[key]
+        if node.outputs[1:] and self._read.isdisjoint(node.outputs[1:]):
+            node = Node(NodeProto.FromString(node.proto.SerializeToString()))
+            del node.proto.output[1:]  # a max pool's indices, which padding would change
+            node.outputs = node.outputs[:1]
         feeder, source = scope.producer(node.inputs[0]), None
         if feeder and feeder.op == "DequantizeLinear":
             stored, scale = (self._fact(scope, feeder.input(i)) for i in (0, 1))
             if scale.shape in ((), (1,)) and stored.dtype and numpy_type(stored.dtype).char in "bB":
                 source = Dequantised(feeder, stored.dtype)
-                self._bypassed.add(scope.key(feeder.output))
+                if target:  # a throwaway copy keeps every tensor, for runs that ask for them
+                    self._bypassed.add(scope.key(feeder.output))
         dtype = self._fact(scope, node.inputs[0]).dtype
         self.edits[key] = write_layer(self._builder(node), node, dtype, cases, target, source)
 
@@ -61,10 +70,7 @@ class Editor:
         scope, node = self.nodes[key]
         operands = tuple(self._fact(scope, name) for name in node.inputs)
         pads = pads_of(node, operands)
-        varies = (
-            node.input(1)
-            and len({f.value for f in self.trace.tensors[scope.key(node.inputs[1])]} - {None}) > 1
-        )
+        varies = len(self.trace.tensors.get(scope.key(node.input(1)), ())) > 1
         if pads is None or varies:
             raise CannotWrite("its pads are computed while the model runs")
         b, mode = self._builder(node), node.attributes.get("mode", "constant")
@@ -99,11 +105,16 @@ class Editor:
         """Remove each DequantizeLinear whose only reader now has its own."""
         if not self._bypassed:
             return
-        unread = {name for _, name in self._bypassed}
-        for graph in graphs_in(root):
-            unread.difference_update((v.name for v in graph.output), *(n.input for n in graph.node))
+        unread = {name for _, name in self._bypassed} - _names_read(root)
         for graph in graphs_in(root):
             for node in [n for n in graph.node if n.output and n.output[0] in unread]:
                 graph.node.remove(node)
             for value in [v for v in graph.value_info if v.name in unread]:
                 graph.value_info.remove(value)
+
+
+def _names_read(root: GraphProto) -> set[str]:
+    names: set[str] = set()
+    for graph in graphs_in(root):
+        names.update((value.name for value in graph.output), *(node.input for node in graph.node))
+    return names

@@ -124,7 +124,14 @@ class _Writer:
         if not pads:
             return x
         if self.target and not self.target.has_pad_layer:
-            return pad_by_concat(self.b, x, dtype, pads, fill)
+            # A max window that holds the edge loses nothing by seeing it again.
+            layer = self.cases[0]
+            edges = (
+                layer.kind is Kind.MAX
+                and not layer.dilated
+                and all(max(p) < k for p, k in zip(pairs, layer.kernel.size, strict=True))
+            )
+            return pad_by_concat(self.b, x, dtype, pads, fill, "edge" if edges else "constant")
         return pad_node(self.b, x, dtype, pads, len(self.axes) + 2, fill)
 
     def _trim(self, x: str, pairs: Sequence[Pair]) -> str:

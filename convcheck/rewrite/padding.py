@@ -71,8 +71,10 @@ def _cell(b: Builder, x: str, axis: int, at: int) -> str:
 
 
 def _filled_like(b: Builder, x: str, dtype: np.dtype[Any], fill: Fill) -> str:
-    value = fill if isinstance(fill, str) else fill and b.constant(fill, dtype)
-    if dtype.kind in "iu":  # onnxruntime has no arithmetic on 8-bit integers
-        return b.op("Expand", str(value or b.constant(0, dtype)), b.dims(x, 0))
-    zeros = b.op("Mul", x, b.constant(0, dtype))
-    return b.op("Add", zeros, str(value)) if value else zeros
+    """By clipping, since an infinite cell times zero is not zero."""
+    if dtype.kind in "iu":
+        b.require(12)
+    if b.opset < 11 and not isinstance(fill, str):
+        return b.op("Clip", x, min=float(fill), max=float(fill))
+    value = fill if isinstance(fill, str) else b.constant(fill, dtype)
+    return b.op("Clip", x, value, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from onnx import TensorProto
 
@@ -10,8 +11,9 @@ from convcheck.geometry import Kind
 from convcheck.geometry.margins import Pair
 from convcheck.graph.nodes import Node, Scope
 from convcheck.graph.shape_rules import pads_of
-from convcheck.layers import Fact, Key, Layer, Shape, Sized, Trace
+from convcheck.layers import Fact, Key, Layer, Shape, Sized, Trace, spell
 from convcheck.readers.onnx.model import OnnxModel
+from convcheck.rules.claims import Claim, claim
 
 _RECODING = {"Identity", "Cast", "QuantizeLinear", "DequantizeLinear"}
 _NEVER_NEGATIVE = set("Relu Sigmoid HardSigmoid Softmax Softplus Abs Exp Sqrt LpPool".split())
@@ -22,6 +24,22 @@ _SIGN_OF_FIRST = _RECODING | set(
 )
 _SIGN_OF_ALL = {"Concat", "Add", "Sum", "Mul", "Div", "Mean", "Min"}
 _LOWEST: dict[int, int] = {TensorProto.UINT8: 0, TensorProto.INT8: -128}
+
+
+def claims(model: OnnxModel, trace: Trace) -> Iterator[Claim]:
+    for layer, sized in zip(model.layers, trace.at(), strict=True):
+        if found := _zero_pad_before(model, trace, layer, sized):
+            message = f"The zeros of the Pad '{found[0].name}' win over negative inputs."
+            fields = {"geometry": f"zeros {found[1]}", "written": layer.windows(sized)}
+            yield replace(
+                claim(layer, trace, "zero-pad-max", "warning", message, **fields),
+                zero_pads=found[1],
+            )
+    for (path, name), stated, computed in stale_shapes(model, trace):
+        node = model.scopes[path].producers[name]
+        layer = Layer(node.name, node.proto.op_type, name, (path, name))
+        message = f"The file says that '{name}' is {spell(stated)}; it is {spell(computed)}."
+        yield claim(layer, trace, "declared-shape", "warning", message, geometry=spell(stated))
 
 
 def stale_shapes(model: OnnxModel, trace: Trace) -> Iterator[tuple[Key, Shape, Shape]]:
@@ -40,7 +58,7 @@ def stale_shapes(model: OnnxModel, trace: Trace) -> Iterator[tuple[Key, Shape, S
             yield key, stated, computed
 
 
-def zero_pad_before(
+def _zero_pad_before(
     model: OnnxModel, trace: Trace, layer: Layer, sized: Sized
 ) -> tuple[Node, list[Pair]] | None:
     """The Pad whose zeros can win in this max pool, with its pads on the pool's own axes."""

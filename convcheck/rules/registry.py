@@ -40,7 +40,7 @@ RULES = by_name(
         "A transposed convolution spreads each input cell over a window, then crops the result."
         " TensorFlow's SAME crops the odd cell at the end, and Caffe and PyTorch crop both sides"
         " alike, so the output is shifted or has another size.",
-        "Run it uncropped and slice the result.",
+        "Run it uncropped, on a padded input if need be, and slice the result.",
         _example(Kind.DECONV, 4, 3, 2, OnnxPadding((1, 1), output_padding=(1,))),
     ),
     Rule(
@@ -107,6 +107,6 @@ RULES = by_name(
         "A layer could not be judged.",
         "Its operator is unknown, or its verdict depends on a size that is unknown. This is an"
         " error because passing it in silence could be a false pass.",
-        "Give --input-shape, leave out --static, or ignore the layer once you have checked it.",
+        "A run or a fixed --input-shape may settle its size. Or check it yourself, and ignore it.",
     ),
 )

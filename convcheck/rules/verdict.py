@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -15,10 +15,8 @@ from convcheck.geometry import Axis, Framework, Ints, Kernel, Kind, Padding, Win
 from convcheck.geometry.onnx import OnnxPadding
 from convcheck.geometry.onnx_runtimes import disagreement
 from convcheck.geometry.windows import same_cells
-from convcheck.layers import place
+from convcheck.layers import Layer, place
 from convcheck.results import Severity
-
-Problem = tuple[Framework | None, str]  # None is the file itself; then the rule
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,11 @@ class Panel:
         names = dict.fromkeys(targets or ["caffe", "tensorflow"])
         return cls(tuple(map(framework, names)), bool(targets), native)
 
-    def severity(self, judge: Framework | None) -> Severity:
-        return "warning" if judge and judge.name == "caffe" and not self.named else "error"
+    def severity(self, reader: Framework | None) -> Severity:
+        return "warning" if reader and reader.name == "caffe" and not self.named else "error"
+
+    def errors(self, verdict: Verdict) -> dict[Framework | None, str]:
+        return {f: rule for f, rule in verdict.rules.items() if self.severity(f) == "error"}
 
 
 class Port(NamedTuple):
@@ -51,7 +52,7 @@ class Verdict(NamedTuple):
     windows: Windows
     ambiguity: str | None
     ports: tuple[Port, ...]
-    problems: tuple[Problem, ...]
+    rules: Mapping[Framework | None, str]  # what it is flagged for; None is the file itself
 
 
 def difference(ours: Windows, theirs: Windows) -> str | None:
@@ -78,29 +79,39 @@ def _rounds_to(axis: Axis, output: int) -> bool:
 def judge(padding: Padding, kernel: Kernel, sizes: Ints, opset: int, panel: Panel) -> Verdict:
     windows = place(padding, kernel, sizes)
     ambiguity = disagreement(windows, padding, opset) if isinstance(padding, OnnxPadding) else None
-    problems: list[Problem] = [(None, "runtime-dependent")] if ambiguity else []
-    if min(windows.outputs) <= 0:
-        return Verdict(windows, ambiguity, (), tuple(problems))
-    ports = tuple(_port(windows, padding, judge, panel) for judge in panel.frameworks)
-    problems += [(port.framework, port.rule) for port in ports if port.rule]
-    return Verdict(windows, ambiguity, ports, tuple(problems))
+    rules: dict[Framework | None, str] = {None: "runtime-dependent"} if ambiguity else {}
+    readers = panel.frameworks if min(windows.outputs) > 0 else ()
+    ports = tuple(_port(windows, padding, reader, panel) for reader in readers)
+    rules |= {port.framework: port.rule for port in ports if port.rule}
+    return Verdict(windows, ambiguity, ports, rules)
 
 
-def _port(windows: Windows, written: Padding, judge: Framework, panel: Panel) -> Port:
-    if judge.name == panel.native:
-        return Port(judge, written, windows, None)
-    padding = judge.read(windows)
-    if judge.lacks(windows):
-        if panel.severity(judge) == "error":
-            return Port(judge, padding, None, "no-equivalent")
+def verdict_at(
+    layer: Layer, kernel: Kernel | None, sizes: Ints | None, panel: Panel
+) -> Verdict | None:
+    """With no sizes, the verdict that the layer gets at every size, if there is one."""
+    if layer.padding is None or kernel is None:
+        return None
+    if sizes is None:
+        return steady_verdict(layer.padding, kernel, layer.opset, panel)
+    return judge(layer.padding, kernel, sizes, layer.opset, panel)
+
+
+def _port(windows: Windows, written: Padding, reader: Framework, panel: Panel) -> Port:
+    if reader.name == panel.native:
+        return Port(reader, written, windows, None)
+    padding = reader.read(windows)
+    if reader.lacks(windows):
+        if panel.severity(reader) == "error":
+            return Port(reader, padding, None, "no-equivalent")
         # Caffe as a past source includes its forks, which pool in 3-D but do not dilate.
         if windows.dilated:
-            return Port(judge, padding, None, None)
+            return Port(reader, padding, None, None)
     ported = place(padding, windows.kernel, windows.sizes)
-    return Port(judge, padding, ported, difference(windows, ported))
+    return Port(reader, padding, ported, difference(windows, ported))
 
 
-def all_sizes(kernel: Kernel) -> list[Ints] | None:
+def _all_sizes(kernel: Kernel) -> list[Ints] | None:
     """Input sizes that stand for every size that holds the kernel; None if there are too many."""
     axes = [
         range(kernel.extent(axis), kernel.settled(axis) + stride)
@@ -114,11 +125,11 @@ def steady_verdict(
     padding: Padding, kernel: Kernel, opset: int, panel: Panel, errors_only: bool = False
 ) -> Verdict | None:
     """The verdict at some roomy size, if the layer gets the same at every size."""
-    sizes = all_sizes(kernel)
+    sizes = _all_sizes(kernel)
     if sizes is None:
         return None
     seen = {
-        tuple(p for p in verdict.problems if not errors_only or panel.severity(p[0]) == "error")
+        tuple((panel.errors(verdict) if errors_only else verdict.rules).items())
         for verdict in (judge(padding, kernel, size, opset, panel) for size in sizes)
         if verdict.windows.fits
     }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from convcheck.geometry import Ints, Kernel, Kind, Padding, Windows
-from convcheck.layers import spell
+from convcheck.geometry import Framework, Ints, Kernel, Kind, Padding, Windows
+from convcheck.layers import place, spell
 from convcheck.rules.registry import RULES
 from convcheck.rules.verdict import Port
 
@@ -20,7 +20,10 @@ def _each(values: list[str]) -> str:
 def pads(layer: Windows) -> str:
     """The cells before and after on each axis; for a transposed convolution, those cropped."""
     if layer.kind is Kind.DECONV:
-        return _each([f"{a.before}+{a.uncropped - a.before - a.output}" for a in layer.axes])
+        crops = [(a.before, a.uncropped - a.before - a.output) for a in layer.axes]
+        return _each(
+            [f"{before}+{after if after >= 0 else f'({after})'}" for before, after in crops]
+        )
     return _each([f"{axis.before}+{axis.after}" for axis in layer.axes])
 
 
@@ -79,5 +82,27 @@ def change(
     return f"{title} {verb} {pads(theirs)} instead of {pads(ours)}, so {effect}."
 
 
-def advice(ours: Windows, port: Port) -> str:
-    return port.framework.advise(ours) or RULES[port.rule or ""].remedy
+def advice(ours: Windows, port: Port, varying: Padding | None) -> str:
+    """`varying` is the layer's own padding, if its input size can change."""
+    text = port.framework.advise(ours)
+    if text is None:
+        return RULES[port.rule or ""].remedy
+    if varying is None or _holds_at_every_size(ours, port.framework, varying):
+        return text
+    return f"At this size: {text} For every size, use `convcheck fix`."
+
+
+def _holds_at_every_size(ours: Windows, framework: Framework, padding: Padding) -> bool:
+    """Only for pads that never change and round down, and advice that names no size."""
+    kernel = ours.kernel
+    others = [
+        place(padding, kernel, tuple(n + step for n in ours.sizes))
+        for step in range(max(kernel.stride))
+    ]
+    plain = all(
+        b == b.padded(a.before, a.after).floored()
+        for other in others
+        for a, b in zip(ours.axes, other.axes, strict=True)
+    )
+    larger = place(padding, kernel, tuple(map(int.__add__, ours.sizes, kernel.stride)))
+    return plain and framework.advise(larger) == framework.advise(ours)

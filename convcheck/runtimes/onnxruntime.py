@@ -75,4 +75,4 @@ class Session:
 
 def _refusal(error: Exception) -> str:
     reason = " ".join(_NOISE.sub("", str(error)).split())
-    return f"onnxruntime refuses it: {reason[:240] or type(error).__name__}"
+    return f"onnxruntime refuses it: {reason[:240].rstrip('.') or type(error).__name__}"

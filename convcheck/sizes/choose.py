@@ -1,73 +1,24 @@
-"""Chooses one size at which a model fits together, and finds the sizes that are free to vary."""
+"""Chooses one size at which a model fits together."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import combinations, islice, product
-from math import lcm
 
 from convcheck import limits
 from convcheck.errors import ConvcheckError
-from convcheck.geometry.windows import AXIS_NAMES, Ints
 from convcheck.layers import Shapes, Trace, spell
 from convcheck.readers.model import Model
 from convcheck.request import Request
-
-Dim = tuple[str, int]  # an input's name, and one of its axes
+from convcheck.sizes.space import Dim, Space, Variable
+from convcheck.sizes.variables import spatial_variables
 
 _USUAL_SIZES = (224, 256, 320, 512, 1024, 64, 4096, 16000, 48000)
 _USUAL_VOLUMES = (64, 96, 128, 32, 160, 224, 256)
 _SEARCHED = 1024
 _MOST_READINGS = 48
 _MOST_CHANNELS = 4  # a size this small that fits is more likely a count of channels
-
-
-@dataclass(frozen=True)
-class Variable:
-    """Input dimensions that change together."""
-
-    dims: tuple[Dim, ...]
-    allowed: range | None = None
-    name: str = ""
-
-    def value(self, shapes: Shapes) -> int:
-        name, axis = self.dims[0]
-        return shapes[name][axis] or 0
-
-    def moved(self, shapes: Shapes, step: int) -> Shapes:
-        moved = dict(shapes)
-        for name, axis in self.dims:
-            shape = moved[name]
-            moved[name] = (*shape[:axis], (shape[axis] or 0) + step, *shape[axis + 1 :])
-        return moved
-
-    def set(self, shapes: Shapes, value: int) -> Shapes:
-        return self.moved(shapes, value - self.value(shapes))
-
-
-@dataclass(frozen=True)
-class Space:
-    trace: Trace  # at the one size that is reported and run
-    variables: tuple[Variable, ...] = ()
-    chosen: bool = False  # by us, not by the file or the user
-
-    @property
-    def base(self) -> Shapes:
-        return self.trace.probes[0]
-
-    def at(self, point: Ints) -> Shapes:
-        shapes = self.base
-        for variable, value in zip(self.variables, point, strict=True):
-            shapes = variable.set(shapes, value)
-        return shapes
-
-
-def far_step(model: Model) -> int:
-    """A step so divisible that it keeps every size's place in the pattern of the strides."""
-    strides = {s for layer in model.layers if layer.kernel for s in layer.kernel.stride}
-    return lcm(2**10 * 3**3 * 5**2 * 7, *sorted(strides)[-8:])
 
 
 def choose(model: Model, request: Request, hints: Shapes, avoid: Collection[Shapes] = ()) -> Space:
@@ -80,22 +31,17 @@ def choose(model: Model, request: Request, hints: Shapes, avoid: Collection[Shap
     trace = _search(model, template, searched, avoid) if searched else model.trace([template])
     if request or pinned:
         _refuse_misfit(model, trace, searched)
-    variables = _spatial(model, trace.probes[0], free)
+    sized = all(layer.spatial(s.input) for layer, s in zip(model.layers, trace.at(), strict=True))
+    variables = spatial_variables(model, trace.probes[0], free, every_layer_sized=sized)
     # A dimension that sizes no layer is most often a batch, such as a recurrent state's.
-    spare = [
-        v for v in searched if not v.allowed and all(v.dims[0] not in s.dims for s in variables)
-    ]
-    shapes = trace.probes[0]
-    if variables or not model.layers:
-        for variable in spare:
+    shapes, sizing = trace.probes[0], {dim for variable in variables for dim in variable.dims}
+    for variable in searched:
+        if not variable.allowed and variable.dims[0] not in sizing:
             shapes = variable.set(shapes, 1)
     if shapes != trace.probes[0] and (smaller := model.trace([shapes])).valid(0):
         trace = smaller
-    if not variables and any(
-        layer.spatial(s.input) is None for layer, s in zip(model.layers, trace.at(), strict=True)
-    ):
-        variables = [replace(v, name=_dim_name(v)) for v in free if v.dims[0][1]]
-    return Space(trace, tuple(variables), any(not v.allowed and v.dims[0][1] for v in searched))
+    chosen = any(not variable.allowed and not variable.is_batch for variable in searched)
+    return Space(trace, tuple(variables), chosen)
 
 
 def _template(model: Model, request: Request) -> tuple[Shapes, list[Variable]]:
@@ -219,73 +165,3 @@ def _refuse_misfit(model: Model, trace: Trace, searched: list[Variable]) -> None
             else f"the input shape {where} does not fit"
         )
         raise ConvcheckError(f"{lead}: node {misfit}")
-
-
-def _spatial(model: Model, base: Shapes, free: Sequence[Variable]) -> list[Variable]:
-    """The variables that size some layer, joined where they cannot change alone."""
-    if not free or not model.layers:
-        return []
-    effects = _effects(model, base, free)
-    same_axis = {v.dims[0]: len(base[v.dims[0][0]]) - v.dims[0][1] for v in free}
-    same_size = {v.dims[0]: v.value(base) for v in free}
-    for shared in (same_axis, same_size):
-        stuck: dict[int, list[Variable]] = {}
-        for variable in (v for v, (valid, _) in effects.items() if not valid and v.dims[0][1]):
-            stuck.setdefault(shared[variable.dims[0]], []).append(variable)
-        for members in (members for members in stuck.values() if len(members) > 1):
-            ((joint, (valid, moved)),) = _effects(model, base, [_join(members)]).items()
-            if valid or (moved and not any(effects[member][1] for member in members)):
-                effects = {v: e for v, e in effects.items() if v not in members} | {
-                    joint: (valid, moved)
-                }
-    # One layer axis that follows two variables, as after a flatten, is followed on the diagonal.
-    groups: list[tuple[list[Variable], dict[tuple[int, int], str]]] = []
-    for variable, (_, moved) in effects.items():
-        if moved:
-            touching = [group for group in groups if group[1].keys() & moved.keys()]
-            members = [member for group in touching for member in group[0]]
-            merged = {axis: name for group in touching for axis, name in group[1].items()} | moved
-            groups = [group for group in groups if group not in touching] + [
-                ([*members, variable], merged)
-            ]
-    names = [_name(_join(members), moved) for members, moved in groups]
-    return [
-        replace(_join(members), name=name if names.count(name) == 1 else _dim_name(members[0]))
-        for (members, _), name in zip(groups, names, strict=True)
-    ]
-
-
-def _effects(
-    model: Model, base: Shapes, variables: Sequence[Variable]
-) -> dict[Variable, tuple[bool, dict[tuple[int, int], str]]]:
-    """For each: whether it can grow without end, and the layer axes that grow with it."""
-    step = far_step(model)
-    trace = model.trace([base, *(v.moved(base, n) for v in variables for n in (step, 64))])
-    effects = {}
-    for i, variable in enumerate(variables):
-        moved = {}
-        for at, (layer, column) in enumerate(zip(model.layers, trace.layers, strict=True)):
-            here = layer.spatial(column[0].input)
-            there = layer.spatial(column[2 * i + 1].input) or layer.spatial(column[2 * i + 2].input)
-            for axis, (m, n) in enumerate(zip(here or (), there or (), strict=False)):
-                if m != n:
-                    moved[at, axis] = (AXIS_NAMES.get(len(here or ())) or ["size"] * limits.RANK)[
-                        axis
-                    ]
-        effects[variable] = trace.valid(2 * i + 1), moved
-    return effects
-
-
-def _join(members: Sequence[Variable]) -> Variable:
-    return Variable(tuple(dim for member in members for dim in member.dims), members[0].allowed)
-
-
-def _name(variable: Variable, moved: Mapping[tuple[int, int], str]) -> str:
-    first = min(moved)[0]
-    names = [name for (layer, _), name in sorted(moved.items()) if layer == first]
-    return " = ".join(names) if len(variable.dims) >= len(names) else names[0]
-
-
-def _dim_name(variable: Variable) -> str:
-    name, axis = variable.dims[0]
-    return f"dimension {axis} of {name}"

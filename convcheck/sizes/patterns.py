@@ -8,7 +8,8 @@ from itertools import groupby, islice
 from math import prod
 
 from convcheck.results import SizeAxis, Sizes, SizeSet
-from convcheck.sizes.sweep import Box, Line, merge
+from convcheck.sizes.cases import Box, merge
+from convcheck.sizes.sweep import Line
 
 _LONGEST_GUESSED_PERIOD = 256
 _SHOWN = 4
@@ -151,7 +152,7 @@ def summarise(lines: Sequence[Line], safe: Sequence[Box] | None, base: Sequence[
         scope = f"Judged at every valid size with {_clauses(judged, ' ', 'and')}"
     if safe is None:
         return Sizes(
-            axes, None, f"{scope}, but for the unchecked layers; no size is known to be safe."
+            axes, None, f"{scope}, as far as sizes could be followed; none is known to be safe."
         )
     safe = sorted(merge(safe), key=lambda box: -prod(map(len, box)))
     rows = tuple(

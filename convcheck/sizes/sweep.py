@@ -7,20 +7,17 @@ strides. Each variable is followed alone, since a layer's axis depends on only o
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, product
-from math import gcd, lcm, prod
+from dataclasses import dataclass, replace
+from itertools import count
+from math import gcd, lcm
 
 from convcheck import limits
-from convcheck.geometry import Ints
 from convcheck.geometry.windows import ceil_div
 from convcheck.layers import Layer, Sized, Trace
 from convcheck.readers.model import Model
-from convcheck.sizes.choose import Space, Variable, far_step
+from convcheck.sizes.space import Space, Variable, far_step
 
-Box = tuple[frozenset[int], ...]  # a set of values for each variable
-
-_MOST_PROBES = 8192
+_LONGEST_PERIOD = 2**17
 _REACH = 1024  # sizes tried to either side where there is no period
 _GAP = 64  # so many invalid sizes in a row end such a search
 
@@ -33,6 +30,7 @@ class Line:
     probed: range
     period: int  # 0 if nothing is known beyond `probed`
     layers: dict[int, list[Sized | None]]  # by valid value; None where a branch cannot run
+    cut_short: bool = False  # there were too many sizes to try
 
     @property
     def stop(self) -> int | None:
@@ -54,7 +52,7 @@ class Line:
 
 
 def sweep(model: Model, space: Space) -> list[Line]:
-    if not space.trace.valid(0):
+    if not space.trace.valid(0) or not model.layers:
         return []
     return [_periodic(model, space, v) or _bounded(model, space, v) for v in space.variables]
 
@@ -81,6 +79,10 @@ def _idle(trace: Trace, layer: Layer) -> set[int]:
     return set().union(*scopes) if layer.scope else set()
 
 
+def _most_probes(model: Model) -> int:
+    return max(2 * _REACH, min(limits.PROBES, limits.PROBES * 100 // len(model.layers)))
+
+
 def _periodic(model: Model, space: Space, variable: Variable) -> Line | None:
     step, base = far_step(model), variable.value(space.base)
     far = model.trace([space.base, variable.moved(space.base, step)])
@@ -93,6 +95,8 @@ def _periodic(model: Model, space: Space, variable: Variable) -> Line | None:
         for m, n in zip(column[0].shape or (), column[1].shape or (), strict=False)
     }
     period = lcm(*(step // gcd(growth, step) for growth in growths))
+    if period > _LONGEST_PERIOD:  # some size grows by no simple ratio, or stops growing
+        return None
     axes = list(_growing_axes(model, far))
     settled = max(
         (base + ceil_div((need - size) * step, growth) for *_, size, growth, need in axes),
@@ -104,8 +108,8 @@ def _periodic(model: Model, space: Space, variable: Variable) -> Line | None:
         probed = range(
             allowed.start, min(max(start + period, allowed.start) + period, allowed.stop)
         )
-        if len(probed) > _MOST_PROBES:
-            return None
+        if len(probed) > _most_probes(model):
+            return replace(_bounded(model, space, variable), cut_short=True)
         layers = _probe(model, space, variable, [*probed, *([] if base in probed else [base])])
         if probed.stop == allowed.stop:
             return Line(variable, probed, 0, layers)
@@ -136,8 +140,9 @@ def _growing_axes(model: Model, far: Trace) -> Iterator[tuple[int, int, int, int
 def _bounded(model: Model, space: Space, variable: Variable) -> Line:
     base = variable.value(space.base)
     if variable.allowed:
-        probed = variable.allowed[:_MOST_PROBES]
-        return Line(variable, probed, 0, _probe(model, space, variable, [*probed, base]))
+        probed = variable.allowed[: _most_probes(model) // 16]
+        found = _probe(model, space, variable, [*probed, base])
+        return Line(variable, probed, 0, found, cut_short=probed != variable.allowed)
     layers = _probe(model, space, variable, [base])
     ends = []
     for outward in (
@@ -152,61 +157,3 @@ def _bounded(model: Model, space: Space, variable: Variable) -> Line:
             if not found:
                 break
     return Line(variable, range(ends[0], ends[1] + 1), 0, dict(sorted(layers.items())))
-
-
-def cases(
-    lines: Sequence[Line], at: int, layer: Layer, base: Sized
-) -> list[tuple[Ints | None, Box]] | None:
-    """The input sizes that stand for all of a layer's, each with the model sizes that give it.
-
-    A size of None is a branch that cannot run there. None for the whole: its size is not known.
-    """
-    home, kernel = layer.spatial(base.input), base.kernel
-    if home is None or kernel is None:
-        return None
-    usual = tuple(map(kernel.representative, range(len(home)), home))
-    groups: list[dict[Ints | None, set[int]]] = []
-    for line in lines:
-        by_size: dict[Sized | None, list[int]] = {}
-        for value, row in line.layers.items():
-            by_size.setdefault(row[at], []).append(value)
-        if by_size.keys() == {None}:  # a branch that never runs is still ported
-            by_size = {base: by_size[None]}
-        groups.append({})
-        for sized, values in by_size.items():
-            sizes = sized and layer.spatial(sized.input)
-            if sized and (sizes is None or sized.kernel != kernel):
-                return None
-            group = sizes and tuple(map(kernel.representative, range(len(home)), sizes))
-            groups[-1].setdefault(group, set()).update(values)
-    if prod(map(len, groups)) > limits.SIZE_CASES:
-        return None
-    found: list[tuple[Ints | None, Box]] = []
-    for combination in product(
-        *([(g, frozenset(v)) for g, v in group.items()] for group in groups)
-    ):
-        parts = [part for part, _ in combination if part is not None]
-        sizes = tuple(
-            next((p[axis] for p in parts if p[axis] != n), n) for axis, n in enumerate(usual)
-        )
-        found.append(
-            (sizes if len(parts) == len(lines) else None, tuple(v for _, v in combination))
-        )
-    return found
-
-
-def merge(boxes: Sequence[Box]) -> list[Box]:
-    """The same points in fewer boxes."""
-    merged = list(boxes)
-    for axis in reversed(range(len(boxes[0]) if boxes else 0)):
-        by_rest: dict[Box, frozenset[int]] = {}
-        for box in merged:
-            rest = box[:axis] + box[axis + 1 :]
-            by_rest[rest] = by_rest.get(rest, frozenset()) | box[axis]
-        merged = [(*rest[:axis], values, *rest[axis:]) for rest, values in by_rest.items()]
-    return merged
-
-
-def intersect(ours: Sequence[Box], theirs: Sequence[Box]) -> list[Box]:
-    overlaps = (tuple(map(frozenset.intersection, a, b)) for a, b in product(ours, theirs))
-    return merge([box for box in overlaps if all(box)])

@@ -12,7 +12,7 @@ CAUSES: tuple[Callable[[Scene], Iterator[Hypothesis]], ...] = (
     parameters.resize_mode,
     merges.off_centre_sum,
     windows.other_windows,
-    windows.zero_pad_folded_in,
+    windows.pad_folded_in,
     operands.flatten_order,
     merges.composition,
     operands.kernel_flip,

@@ -32,7 +32,7 @@ def composition(scene: Scene) -> Iterator[Hypothesis]:
             second.parents
         ) <= set(scene.chain):
             continue
-        if inner.outputs != outer.sizes:
+        if inner.outputs != outer.sizes or not scene.pairing.matched.isdisjoint(second.parents):
             continue
         margins = [(axis.before, max(0, axis.overhang)) for axis in outer.axes]
         wider = (

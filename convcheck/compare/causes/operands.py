@@ -130,20 +130,38 @@ def other_weights(scene: Scene) -> Iterator[Hypothesis]:
     for (step, ours), (target, theirs) in product(scene.recipes(), scene.target_recipes()):
         if not (ours.constants and theirs.constants and isinstance(ours.operands[0], Step)):
             continue
-        if step.role is target.role is Role.MIXES and bool(ours.windows) == bool(theirs.windows):
+        if step.role is target.role is Role.MIXES and _same_form(ours, theirs):
             # The converted layer may have a BatchNorm and an activation folded in.
-            swapped = replace(
-                theirs.with_operand(0, ours.operands[0]),
-                windows=ours.windows,
-                channels_last=ours.channels_last,
-            )
+            swapped = theirs.with_operand(0, ours.operands[0])
+            swapped = replace(swapped, windows=ours.windows, channels_last=ours.channels_last)
         elif ours.node.op_type == theirs.node.op_type and step.role is Role.OTHER:
             swapped = _with_constants_of(ours, theirs)
         else:
             continue
         recipes = [swapped, *(swapped.preceded_by(each) for *_, each in _flattenings(step, ours))]
-        if kernels_differ(ours, theirs) or not any(_is_sound(scene, recipe) for recipe in recipes):
+        # Other weights always reproduce their own output, and a faithful port may well have them.
+        if scene.certain:
+            at_fault = not any(_is_sound(scene, recipe) for recipe in recipes)
+        else:
+            at_fault = step in scene.pairing.matched and _unrelated(ours, theirs)
+        if at_fault:
             yield from (Hypothesis("weights", step, {step: recipe}, message) for recipe in recipes)
+
+
+def _same_form(ours: Recipe, theirs: Recipe) -> bool:
+    shapes = [found and found[1].shape for found in map(kernel_of, (ours, theirs))]
+    return bool(ours.windows) == bool(theirs.windows) and shapes[0] == shapes[1]
+
+
+def _unrelated(ours: Recipe, theirs: Recipe) -> bool:
+    """Neither rounded, nor scaled, nor the same filters in another order."""
+    if not kernels_differ(ours, theirs):
+        return False
+    rows = (
+        k.reshape(len(k), -1).astype("f") for _, k in filter(None, map(kernel_of, (ours, theirs)))
+    )
+    u, v = (each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-30) for each in rows)
+    return bool(np.median(np.abs(u @ v.T).max(1)) < 0.9)
 
 
 def _with_constants_of(ours: Recipe, theirs: Recipe) -> Recipe:
@@ -155,7 +173,7 @@ def _with_constants_of(ours: Recipe, theirs: Recipe) -> Recipe:
 
 def _is_sound(scene: Scene, recipe: Recipe) -> bool:
     """Whether these weights give some source tensor after all, so that the fault comes later."""
-    value, pairing = compute(replace(recipe, activation=None), {}), scene.pairing
+    value, pairing = compute(recipe.unfused(), {}), scene.pairing
     if value is None:
         return False
     probe = Step("", "", "", value, [])

@@ -14,7 +14,6 @@ from convcheck.compare.steps import Recipe, Step
 from convcheck.frameworks import BUILT_IN
 from convcheck.geometry import Ints, Kind, Windows
 from convcheck.geometry.tensorflow import SAME, VALID
-from convcheck.rewrite.padding import lowest
 from convcheck.rules import wording
 from convcheck.rules.verdict import difference
 
@@ -98,15 +97,31 @@ def _zero_padded(recipe: Recipe, layer: Windows) -> Recipe:
     return replace(padded, windows=layer._replace(axes=tuple(axes)))
 
 
-def zero_pad_folded_in(scene: Scene) -> Iterator[Hypothesis]:
+def pad_folded_in(scene: Scene) -> Iterator[Hypothesis]:
     """The source pads with zeros, and the converted pool does its own padding."""
     for (pad, padding), (pool, pooling) in product(scene.recipes(), repeat=2):
-        if padding.node.op_type == "Pad" and pooling.windows and pooling.windows.kind is Kind.MAX:
-            fill = np.array(lowest(pad.stored.dtype), pad.stored.dtype)
-            filled = (
-                padding.with_operand(2, fill)
-                if padding.opset >= 11
-                else padding.with_attribute("value", float(fill))
+        ours, amounts = pooling.windows, padding.attributes.get("pads") or padding.constants.get(1)
+        if (
+            padding.node.op_type != "Pad"
+            or pad not in pool.parents
+            or not ours
+            or not ours.kind.pools
+            or amounts is None
+        ):
+            continue
+        pairs = np.reshape(amounts, (2, -1)).T.tolist()
+        pairs = pairs[1:-1] if pooling.channels_last else pairs[2:]
+        axes = (
+            axis._replace(
+                size=axis.size - before - after,
+                before=axis.before + before,
+                after=axis.after + after,
             )
-            message = f"The converted layer leaves out the zeros of '{pad.layer}'."
-            yield Hypothesis("zero-pad-max", pool, {pad: filled, pool: pooling}, message)
+            for axis, (before, after) in zip(ours.axes, pairs, strict=False)
+        )
+        folded = replace(
+            pooling.with_operand(0, pad.parents[0]), windows=Windows(ours.kind, tuple(axes))
+        )
+        cause = "zero-pad-max" if ours.kind is Kind.MAX else "average-divisor"
+        message = f"The converted layer leaves out the zeros of '{pad.layer}'."
+        yield Hypothesis(cause, pool, {pool: folded}, message)

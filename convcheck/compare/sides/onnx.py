@@ -15,6 +15,7 @@ from convcheck.geometry import Windows
 from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node
 from convcheck.layers import Shapes, Trace
+from convcheck.readers.caffe.model import CaffeModel
 from convcheck.readers.onnx import running
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.runtimes import CannotRun
@@ -27,6 +28,7 @@ class OnnxSide(Side):
     def __init__(self, model: OnnxModel) -> None:
         self.model, self.framework, self.resizable = model, model.native, model.native is not None
         self.inputs, self.precision, self.notes = model.inputs, model.precision, model.notes
+        self.whole = not (isinstance(model, CaffeModel) and model.cut)
 
     def usual_shapes(self) -> Shapes:
         return choose(self.model, {}, {}).base

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -33,7 +34,19 @@ def common(op: str, operands: list[Operand], step: Step) -> Recipe | None:
         return Recipe.of("Reshape", x, np.array(step.stored.shape))
     if plain in ("pad", "padv2") and isinstance(rest[0], np.ndarray):
         return Recipe.of("Pad", x, rest[0].T.ravel().astype(np.int64), *rest[1:])
+    if plain == "batchtospacend" and step.stored.ndim == 4:  # the end of a dilated convolution
+        return Recipe.of("Identity", x).preceded_by(
+            partial(_batch_to_space, *map(np.asarray, rest))
+        )
     return None
+
+
+def _batch_to_space(blocks: Array, crops: Array, x: Array) -> Array:
+    (down, across), ((top, bottom), (left, right)) = blocks, crops
+    _, height, width, channels = x.shape
+    woven = x.reshape(down, across, -1, height, width, channels).transpose(2, 3, 0, 4, 1, 5)
+    y = woven.reshape(-1, height * down, width * across, channels)
+    return y[:, top : y.shape[1] - bottom, left : y.shape[2] - right]
 
 
 def lrn(x: Operand, radius: int, bias: float, alpha: float, beta: float) -> Recipe:

@@ -13,6 +13,7 @@ from convcheck.layers import Input, Precision, Shapes
 class Side(ABC):
     framework: str | None = None  # whose terms a mend is given in; None is ONNX
     resizable = False  # its stated input size is only a default
+    whole = True  # false for a Caffe net that is cut at an unknown layer
     inputs: tuple[Input, ...]
     precision: Precision
     notes: tuple[str, ...] = ()

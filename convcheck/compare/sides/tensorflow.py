@@ -133,7 +133,41 @@ class TensorFlowSide(Side):
             )
         if op.type == "LeakyRelu":
             return Recipe.of("LeakyRelu", x, alpha=attribute("alpha"))
-        return recipes.common(op.type, operands, step)
+        batch_norm = op.type == "AddV2" and self._keras_batch_norm(op, recording)
+        return batch_norm or recipes.common(op.type, operands, step)
+
+    def _keras_batch_norm(self, add: Any, recording: Recording) -> Recipe | None:
+        """Keras spells it as x * gain + shift, with gain = rsqrt(variance + epsilon) * gamma."""
+        product, shift = add.inputs
+        x, gain = product.op.inputs if product.op.type == "Mul" else (None, None)
+        if (
+            x is None
+            or gain is None
+            or x.name not in recording.by_tensor
+            or gain.name in recording.by_tensor
+        ):
+            return None
+        roots = (y.op for y in (gain, *gain.op.inputs) if y.op.type == "Rsqrt")
+        root = next((op for op in roots if op.inputs[0].op.type == "AddV2"), None)
+        if root is None or shift.name in recording.by_tensor:
+            return None
+        # beta is the part of the shift that the gain has no hand in.
+        betas = [y for y in shift.op.inputs if y.op.type != "Mul" and shift.op.type != "Mul"]
+        values = self.frozen.run([gain, shift, *root.inputs[0].op.inputs, *betas], {})
+        scale, offset, variance, epsilon, *beta = (np.ravel(value) for value in values)
+        bias = beta[0] if beta else np.zeros_like(scale)
+        mean = np.divide(bias - offset, scale, out=np.zeros_like(scale), where=scale != 0)
+        gamma = scale * np.sqrt(variance + epsilon)
+        recipe = Recipe.of(
+            "BatchNormalization",
+            recording.by_tensor[x.name],
+            gamma,
+            bias,
+            mean,
+            variance,
+            epsilon=float(epsilon[0]),
+        )
+        return replace(recipe, channels_last=True)
 
 
 def _window(op: Any, operands: list[recipes.Operand], step: Step) -> Recipe | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
@@ -45,6 +46,9 @@ class Blob(NamedTuple):
         return tensor
 
 
+Blobs = Mapping[str, list[list[Blob]]]  # for each name, the blobs of every layer that bears it
+
+
 def _blob(file: BinaryIO, span: wire.Span) -> bytes:
     split = wire.split_bulk(file, span, (_DATA,))
     if split is None:
@@ -53,8 +57,7 @@ def _blob(file: BinaryIO, span: wire.Span) -> bytes:
     return split[0] + bytes(where.SerializeToString())
 
 
-def parse(file: BinaryIO) -> dict[str, list[list[Blob]]]:
-    """For each name, the blobs of every layer that bears it."""
+def parse(file: BinaryIO) -> Blobs:
     layout = wire.Layout({100: wire.Layout(tensors={7: _blob}), 2: wire.Layout(tensors={6: _blob})})
     try:
         net = schema.binary()["Net"].FromString(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -18,7 +18,7 @@ from convcheck.graph.nodes import Node
 from convcheck.graph.shape_rules import infer
 from convcheck.graph.tracing import size_layer
 from convcheck.layers import Fact, Layer, Shape, known, spell
-from convcheck.readers.caffe.caffemodel import Blob
+from convcheck.readers.caffe.caffemodel import Blob, Blobs
 from convcheck.readers.caffe.prototxt import NetLayer
 from convcheck.readers.weights import IN_MEMORY, Weights, refer
 from convcheck.rewrite import Builder
@@ -48,9 +48,7 @@ def _seeded(seeding: Seeding, seed: int, shape: Ints) -> Array:
 class Lowering(Builder):
     layer: NetLayer  # the one at hand
 
-    def __init__(
-        self, taken: set[str], weights: Weights, blobs: Mapping[str, list[list[Blob]]] | None
-    ) -> None:
+    def __init__(self, taken: set[str], weights: Weights, blobs: Blobs | None) -> None:
         super().__init__(OPSET, taken=taken)
         self.weights, self.seeded = weights, False
         self.facts: dict[str, Fact] = {}

@@ -14,7 +14,7 @@ from convcheck.layers import known
 from convcheck.readers.caffe.lowering import Lower, Lowering, normal, positive
 from convcheck.rewrite.builder import END
 
-_PROD, _MAX, _WITHIN_CHANNEL = 0, 2, 1
+_PROD, _MAX, _WITHIN_CHANNEL, _TRAIN = 0, 2, 1, 0
 
 
 def _inner_product(g: Lowering, layer: Any, bottoms: list[str]) -> str:
@@ -53,7 +53,8 @@ def _batch_norm(g: Lowering, layer: Any, bottoms: list[str]) -> str:
     channels = g.shape(x)[1:2]
     mean, variance = g.weight_values(channels, normal), g.weight_values(channels, positive)
     count = g.weight_values((1,), positive)[0]  # the blobs hold sums
-    if not p.use_global_stats:
+    training = getattr(layer, "phase", None) == _TRAIN
+    if not p.use_global_stats if p.HasField("use_global_stats") else training:
         axes = [axis for axis in range(len(g.shape(x))) if axis != 1]
         centred = g.op("Sub", x, g.op("ReduceMean", x, axes=axes))
         spread = g.op("ReduceMean", g.op("Mul", centred, centred), axes=axes)

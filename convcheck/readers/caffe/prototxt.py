@@ -17,7 +17,7 @@ from convcheck.readers.caffe import schema
 _TOKEN = re.compile(
     r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|([A-Za-z_]\w*)(?=\s*[:{<])|([{<])|([}>])"""
 )
-_OLD_TYPE = re.compile(r"\btype\s*:\s*([A-Z][A-Z0-9_]*)\b", re.ASCII)
+_OLD_TYPE = re.compile(r"\b[A-Z][A-Z0-9_]+\b", re.ASCII)
 _STRICT_BLOCKS = {
     "convolution_param": [
         *schema.field_names("Convolution"),
@@ -42,6 +42,10 @@ class NetLayer(NamedTuple):
         """The same for `InnerProduct` and the older `INNER_PRODUCT`."""
         return self.type.replace("_", "").lower()
 
+    @property
+    def feeds(self) -> bool:
+        return not self.proto.bottom and self.kind != "parameter"
+
     def error(self, reason: str) -> ConvcheckError:
         return ConvcheckError(f"layer '{self.name}' ({self.type}): {reason}")
 
@@ -56,7 +60,7 @@ def parse(text: str) -> Net:
         raise ConvcheckError("not UTF-8 text; if it is UTF-16, save it as UTF-8")
     if is_solver(text.encode()):
         raise ConvcheckError("a Caffe solver, not a net; check the net that it names")
-    old_types = ("NONE", *sorted({*_OLD_TYPE.findall(text)} - {"NONE", "Value"}))
+    old_types = ("NONE", *sorted({*_OLD_TYPE.findall(text)} - {"NONE"}))
     try:
         net = text_format.Parse(text, schema.text_net(old_types)(), allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError) as error:
@@ -77,7 +81,7 @@ def parse(text: str) -> Net:
     layers = [
         NetLayer(
             proto.name or next(iter(proto.top), ""),
-            proto.type if net.layer else old_types[proto.type],
+            proto.type if net.layer else old_types[proto.type - schema.OLD_TYPES_FROM],
             proto,
             foreign.get(i, ()),
         )
@@ -135,6 +139,8 @@ def data_shapes(layer: NetLayer) -> dict[str, Shape | None]:
     """What a layer with no bottoms feeds. None in a shape is a size that the file leaves open."""
     p, tops = layer.proto, list(layer.proto.top)
     stated = [tuple(shape.dim) for shape in (*p.input_param.shape, *p.dummy_data_param.shape)]
+    dummy = p.dummy_data_param
+    stated += zip(dummy.num, dummy.channels, dummy.height, dummy.width, strict=False)
     if stated or layer.kind == "input":
         if len(stated) not in (0, 1, len(tops)):
             raise layer.error("it needs one shape, or one for each top")

@@ -25,13 +25,13 @@ _LAYER = """name:string bottom:string* top:string* include:Rule* exclude:Rule* i
     interp_param:Interp"""
 TEXT = {
     "Net": "input:string* input_shape:Shape* input_dim:int64* state:State layer:Layer* layers:Old*",
-    "Layer": f"type:string {_LAYER}",
+    "Layer": f"type:string phase:Phase=TEST {_LAYER}",
     "Old": f"type:OldType layer:Empty {_LAYER}",
     "Empty": "",
     "Shape": "dim:int64*",
     "State": "level:int32 stage:string*",
     "Rule": "phase:Phase min_level:int32 max_level:int32 stage:string* not_stage:string*",
-    "Input": "shape:Shape*",
+    "Input": "shape:Shape* num:uint32* channels:uint32* height:uint32* width:uint32*",
     "Transform": "crop_size:uint32 force_gray:bool mean_value:float*",
     "Images": "new_height:uint32 new_width:uint32 is_color:bool=true",
     "Memory": "batch_size:uint32 channels:uint32 height:uint32 width:uint32",
@@ -61,6 +61,7 @@ TEXT = {
     "Interp": """height:int32 width:int32 zoom_factor:int32=1 shrink_factor:int32=1 pad_beg:int32
         pad_end:int32""",
 }
+OLD_TYPES_FROM = 10_000
 _ENUMS = {
     "Phase": ("TRAIN", "TEST"),
     "Pool": ("MAX", "AVE", "STOCHASTIC"),
@@ -88,7 +89,8 @@ def _build(messages: Mapping[str, str], enums: Mapping[str, tuple[str, ...]]) ->
     for name, values in enums.items():
         # Each enum sits in a message of its own, because two of them have a MAX.
         enum = file.message_type.add(name=name).enum_type.add(name="Value")
-        for number, value in enumerate(values):
+        # Forks number their layer types differently, so none is taken by its number.
+        for number, value in enumerate(values, OLD_TYPES_FROM if name == "OldType" else 0):
             enum.value.add(name=value, number=number)
     for name, fields in messages.items():
         message = file.message_type.add(name=name)

@@ -10,6 +10,11 @@ from convcheck.errors import ConvcheckError
 from convcheck.graph.nodes import opsets_of
 from convcheck.readers.onnx import skeleton, upgrade
 from convcheck.readers.onnx.model import OnnxModel
+from convcheck.readers.weights import Weights
+
+
+def from_proto(proto: ModelProto, weights: Weights) -> OnnxModel:
+    return OnnxModel(upgrade.inlined(proto), weights, source=proto)
 
 
 def read_onnx(source: Path | ModelProto) -> OnnxModel:
@@ -23,7 +28,7 @@ def read_onnx(source: Path | ModelProto) -> OnnxModel:
         raise ConvcheckError(f"{what}: it has no graph with outputs")
     stated = "" in opsets_of(proto)
     upgrade.complete(proto)
-    model = OnnxModel(upgrade.inlined(proto), weights, source=proto)
+    model = from_proto(proto, weights)
     if not stated:
         model.notes = (f"The model states no opset; it was read as opset {model.opsets['']}.",)
     return model

@@ -23,6 +23,7 @@ from convcheck.readers.onnx import running
 from convcheck.readers.weights import Weights
 
 _QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
+_SIZED_BY_DATA = ("If", "Compress", "NonZero", "Unique", "NonMaxSuppression")
 _STEPS_BACK = 1000
 _PLACEHOLDERS = {"?", "none", "null", "-1", "unk", "dynamic"}
 
@@ -122,24 +123,33 @@ class OnnxModel(Model):
         trace.misfits = tracer.run(self.root, columns)
         return trace
 
-    def where_size_is_lost(self, layer: Layer, trace: Trace) -> str:
-        if layer.key not in self.nodes:
-            return "after a layer that convcheck does not know"
+    def _origin_of_unknown(self, layer: Layer, trace: Trace) -> Node | str:
+        """The last node whose operands' shapes are all known, or else an input's name."""
         scope, node = self.nodes[layer.key]
         for _ in range(_STEPS_BACK):
             operands = zip(node.inputs, self.operands(scope, node, trace), strict=True)
-            name = next(
-                (name for name, fact in operands if name and known(fact.shape) is None), None
-            )
-            if name is None:
-                misfit = trace.misfits.get(0)
-                reason = f" ({misfit.reason})" if misfit and misfit.node == node.name else ""
-                return f"after {node.op} '{node.name}'{reason}"
+            name = next((name for name, fact in operands if name and known(fact.shape) is None), "")
             source = scope.producer(name)
             if source is None:
-                return f"because '{name}' has no fixed size"
+                return name or node
             node = source
-        return "here"
+        return node
+
+    def where_size_is_lost(self, layer: Layer, trace: Trace) -> str:
+        if layer.key not in self.nodes:
+            return "after a layer that convcheck does not know"
+        origin, misfit = self._origin_of_unknown(layer, trace), trace.misfits.get(0)
+        if isinstance(origin, str):
+            return f"because '{origin}' has no fixed size"
+        reason = f" ({misfit.reason})" if misfit and misfit.node == origin.name else ""
+        return f"after {origin.op} '{origin.name}'{reason}"
+
+    def size_follows_data(self, layer: Layer, trace: Trace) -> bool:
+        origin = layer.key in self.nodes and self._origin_of_unknown(layer, trace)
+        if not isinstance(origin, Node) or origin.op not in _SIZED_BY_DATA:
+            return False
+        deciding = origin.inputs[-1] if origin.op == "Compress" else origin.input(0)
+        return self.nodes[layer.key][0].stored(deciding) is None
 
     def layer_name(self, node: Node) -> str:
         return node.name

@@ -120,6 +120,10 @@ def converted(model: ModelProto, opset: int, trace: Trace) -> ModelProto:
         reason = first_line(error).rpartition("failed: ")[2]
         raise CannotRun(f"onnx cannot raise it to opset {opset}: {reason}") from None
     result.ir_version = max(result.ir_version, 6)
+    # The converter stores the shapes that it inferred, or that it was lent.
+    for part in ("input", "output", "value_info"):
+        result.graph.ClearField(part)
+        getattr(result.graph, part).extend(getattr(model.graph, part))
     return result
 
 

@@ -119,6 +119,9 @@ class TfliteModel(Model):
             else None
             for scope, tensor, _ in ends
         }
+        if any(operator.op == "SPACE_TO_BATCH_ND" for operator in self.main.operators):
+            # There the stored batch of 1 is only a placeholder.
+            shapes = {key: shape and (None, *shape[1:]) for key, shape in shapes.items()}
         if self._sized_without_running and self.layers:
             if 16 * sum(map(prod, inputs.values())) > limits.MEMORY and not as_stored:
                 raise CannotRun("the input is too large to lay out")
