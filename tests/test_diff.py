@@ -83,9 +83,62 @@ def test_a_saturated_softmax_hides_nothing():
     assert named(result) == ("c", "asymmetric-padding")
 
 
-def test_one_more_layer_at_the_end_is_a_drift():
-    first = window("Conv", "x", "c", 3)
-    assert not convcheck.diff(net([first], 8), net([first, node("Neg", "c", "y")], 8)).equal
+@pytest.mark.parametrize("last", [node("Neg", "c", "y"), window("MaxPool", "c", "y", 2, 2)])
+def test_one_more_layer_at_the_end_is_a_drift(last):
+    short, long = (net([window("Conv", "x", "c", 3), *rest], 8) for rest in ([], [last]))
+    assert not convcheck.diff(short, long).equal
+    assert not convcheck.diff(long, short).equal
+
+
+@pytest.mark.parametrize(
+    "scores", [[node("HardSigmoid", "c", "s")], [node("Sigmoid", "c", "t"), node("Sqrt", "t", "s")]]
+)
+def test_large_values_beside_small_ones_hide_nothing(scores):
+    def detector(head):
+        nodes = [window("Conv", "x", "c", 3), node("Mul", "c,size", "boxes"), *head]
+        return net(
+            [*nodes, node("Concat", "boxes,s", "y", axis=1)], 8, constants={"size": np.float32(1e5)}
+        )
+
+    assert named(convcheck.diff(detector([node("Sigmoid", "c", "s")]), detector(scores))) == (
+        "s",
+        "unknown",
+    )
+
+
+def test_a_dead_relu_hides_nothing():
+    def dead(pads):
+        nodes = [
+            window("Conv", "x", "c", 3, 2, pads),
+            node("Sub", "c,big", "low"),
+            node("Relu", "low", "r"),
+        ]
+        return net(
+            [*nodes, node("Add", "r,map", "y")],
+            8,
+            constants={"big": np.float32(99), "map": normal(4, 4)},
+        )
+
+    assert named(convcheck.diff(dead(1), dead([0, 0, 1, 1]))) == ("c", "asymmetric-padding")
+
+
+@pytest.mark.parametrize(
+    ("op", "cause"), [("MaxPool", "zero-pad-max"), ("AveragePool", "average-divisor")]
+)
+def test_a_pad_that_was_folded_into_a_pool(op, cause):
+    source = net(
+        [node("Pad", "x,pads", "p"), window(op, "p", "y", 3)],
+        8,
+        constants={"pads": [0, 0, 1, 1] * 2},
+    )
+    assert named(
+        convcheck.diff(source, single(op, 8, 3, 1, 1), data={"x": normal(1, 2, 8, 8) - 2})
+    ) == ("y", cause)
+
+
+def test_a_tolerance_is_all_that_is_allowed():
+    assert not convcheck.diff(STEM, halved(onnx.load(STEM)), tolerance=0).equal
+    assert convcheck.diff(STEM, shifted_stem(), tolerance=9).equal
 
 
 def test_a_dynamic_port_is_tried_at_an_odd_size_too():
@@ -192,6 +245,24 @@ def test_a_wrong_border_is_found_under_quantisation_noise(save):
     assert named(convcheck.diff(averaged(1), port)) == ("y", "average-divisor")
 
 
+def test_a_gross_fault_is_not_averaged_into_quantisation_noise(save):
+    def joined(order):
+        nodes = [
+            window("Conv", "x", "a", 3),
+            window("MaxPool", "x", "b", 3),
+            node("Concat", order, "join", axis=1),
+        ]
+        nodes += [
+            node("Conv", "join,mix", "c"),
+            node("Relu", "c", "r"),
+            node("GlobalAveragePool", "r", "y"),
+        ]
+        return net(nodes, 32, constants={"mix": normal(8, 4, 3, 3)})
+
+    port = quantised(save(joined("b,a")), "x", normal(4, 1, 2, 32, 32), "QDQ")
+    assert named(convcheck.diff(joined("a,b"), port)) == ("join", "unknown")
+
+
 def test_the_report_in_each_format(cli, save):
     port = save(shifted_stem())
     text, as_json, html = (cli("diff", STEM, port, "--format", f) for f in ("text", "json", "html"))
@@ -289,6 +360,29 @@ def test_tensorflows_formats_on_either_side(tmp_path, form):
             or form not in ("m.keras", "m.h5")
             or there.divergence.converted_layer == "stem"
         )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_keras_as_the_source_of_an_epsilon(tmp_path):
+    keras = tensorflow().keras
+    operands = {
+        "gamma": normal(3),
+        "beta": normal(3, seed=1),
+        "mean": normal(3, seed=2),
+        "variance": np.float32([0.01, 1, 2]),
+    }
+    source = keras.Sequential(
+        [keras.Input((8, 8, 3)), keras.layers.BatchNormalization(name="norm")]
+    )
+    source.set_weights(list(operands.values()))
+    source.save(tmp_path / "m.keras")
+    for epsilon, expected in ((1e-3, None), (1e-5, ("norm", "batchnorm-epsilon"))):
+        port = model(
+            [node("BatchNormalization", ["x", *operands], "y", epsilon=epsilon)],
+            [1, 3, 8, 8],
+            operands,
+        )
+        assert named(convcheck.diff(tmp_path / "m.keras", port)) == expected
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -89,7 +89,9 @@ def test_dilated_layers(op, size, target):
 
 def test_a_layer_that_onnxruntime_refuses_gets_the_meaning_of_the_text():
     x = normal(1, 2, 8, 8)
-    result = fixed(single("Conv", 8, 3, auto_pad="SAME_UPPER", dilations=[2, 2]))
+    refused = single("Conv", 8, 3, auto_pad="SAME_UPPER", dilations=[2, 2])
+    assert "onnxruntime refuses y" in convcheck.fix(refused).notes[0]
+    result = fixed(refused)
     assert_close(run(result, x)[0], run(single("Conv", 8, 3, 1, 2, dilations=[2, 2]), x)[0])
 
 
@@ -173,6 +175,7 @@ def test_a_qdq_layer_stays_between_its_quantisers(op):
     ]
     nodes += [node("QuantizeLinear", "c,s,z", "q2"), node("DequantizeLinear", "q2,s,z", "y")]
     original, x = net(nodes, 8, constants={k: QUANTISED[k] for k in "sz"}), normal(1, 2, 8, 8) - 1
+    assert convcheck.check(original, targets=["caffe", "tensorflow"]).drift[-1].status == "measured"
     result = fixed(original)
     assert ops(result) == [
         "QuantizeLinear",
@@ -208,6 +211,30 @@ def test_a_pad_is_rewritten_for_caffe(mode):
     )
     x = normal(1, 2, 5, 5)
     assert_close(run(fixed(original, "caffe"), x)[0], run(original, x)[0], 0)
+
+
+def test_pads_that_change_with_the_size_are_not_frozen():
+    nodes = [
+        node("Shape", "x", "size"),
+        node("Mod", "size,moduli", "odd"),
+        node("Concat", "odd,odd", "pads", axis=0),
+    ]
+    original = net(
+        [*nodes, node("Pad", "x,pads", "y")], ["h", "w"], constants={"moduli": [1, 1, 2, 2]}
+    )
+    assert [layer.layer for layer in convcheck.fix(original, target="caffe").unfixed] == ["y"]
+
+
+def test_a_range_bakes_no_size_into_a_model_that_stays_dynamic():
+    nodes = [window("MaxPool", "x", "p", 16, 16), window("ConvTranspose", "p", "y", 3, 2, 1)]
+    original, x = net(nodes, ["h", "w"]), normal(1, 2, 300, 300)
+    result = fixed(original, input_shapes={"x": "1,2,116..125,116..125"})
+    assert_close(run(result, x)[0], run(original, x)[0])
+
+
+def test_an_old_opset_is_raised_and_the_input_stays_dynamic():
+    original, x = single("AveragePool", ["h", "w"], 3, 2, 1, opset=6), normal(1, 2, 9, 12)
+    assert_close(run(fixed(original), x)[0], run(single("AveragePool", ["h", "w"], 3, 2, 1), x)[0])
 
 
 def test_a_size_given_for_a_dynamic_model_becomes_its_size():

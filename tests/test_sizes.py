@@ -116,6 +116,53 @@ def test_a_size_that_only_a_run_shows_is_not_passed_on_one_lucky_size():
     assert "unchecked" in rules(convcheck.check(net(nodes, DYNAMIC)))
 
 
+def test_a_long_period_is_covered_whole():
+    names = ["frames", *(f"pool{i}" for i in range(4))]
+    nodes = [
+        window("MaxPool", "x", "frames", 160, 160, rank=1),
+        *(window("MaxPool", a, b, 2, 2, rank=1) for a, b in pairwise(names)),
+    ]
+    audio = net([*nodes, window("Conv", names[-1], "y", 3, 2, 1, rank=1)], ["samples"])
+    sizes = convcheck.check(audio, static=True).sizes
+    for samples in (158_000, 160_000, 161_300):
+        assert (
+            sizes.is_safe(samples)
+            == convcheck.check(audio, static=True, input_shapes={"x": [1, 2, samples]}).passed
+        )
+
+
+def test_an_axis_that_follows_two_inputs_is_not_judged_on_the_diagonal_alone():
+    nodes = [
+        node("Concat", "x,b", "joined", axis=2),
+        window("MaxPool", "joined", "y", 2, 2, rank=1, ceil_mode=1),
+    ]
+    result = convcheck.check(net(nodes, ["p"], more_inputs=[value("b", [1, 2, "q"])]))
+    assert (rules(result), result.sizes.safe) == (["ceil-mode"], None)
+
+
+def test_a_size_that_follows_the_data_is_not_passed_on_one_run():
+    nodes = [
+        node("Compress", "x,keep", "kept", axis=2),
+        window("Conv", "kept", "y", 3, 2, 1, rank=1),
+    ]
+    assert "unchecked" in rules(
+        convcheck.check(net(nodes, [9], more_inputs=[value("keep", [9], 9)]))
+    )
+
+
+def test_advice_that_holds_at_one_size_says_so():
+    assert (
+        convcheck.check(net(chain(1), DYNAMIC), static=True)
+        .errors[0]
+        .advice.startswith("x = tf.pad")
+    )
+    assert (
+        convcheck.check(single("MaxPool", DYNAMIC, 3, 2, ceil_mode=1), static=True)
+        .errors[0]
+        .advice.startswith("At this size")
+    )
+
+
 def random_graph(rng):
     nodes, last = [], "x"
 

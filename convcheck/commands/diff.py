@@ -181,7 +181,9 @@ class _Comparison(NamedTuple):
             equal=found is None,
             precision=self.yardstick.precision,
             inputs=trial.feeds.pairs,
-            outputs=tuple(trial.outputs),
+            outputs=tuple(
+                map(pairing.yardstick.without_excuse, trial.outputs) if found else trial.outputs
+            ),
             unpaired=unpaired,
             divergence=found,
             matched_tensors=trial.twins,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, permutations
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from convcheck.confirm import measures
 from convcheck.geometry import Ints
 from convcheck.graph.facts import Array
 from convcheck.layers import Precision
+from convcheck.results import OutputPair
 
 _SAMPLE = 256
 _LARGEST = 1e38  # beyond it lie the fills of empty max windows, which differ by runtime
@@ -84,6 +85,11 @@ class Yardstick:
             allowed = max(allowed, 2 * inherited_abs / size)
         grids = [each.grid.step for each in (step, other) if each and each.grid]
         return allowed + max(grids, default=0) / size
+
+    def without_excuse(self, pair: OutputPair) -> OutputPair:
+        """Once a drift is known, an output's error is no longer put down to inherited noise."""
+        floor = _TOLERANCES[self.precision][0] if self.tolerance is None else self.tolerance
+        return replace(pair, equal=pair.equal and (pair.relative_error or 0) <= floor)
 
     def glance(
         self, ours: Array, step: Step, other: Step, strict: bool = False

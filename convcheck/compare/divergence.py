@@ -7,7 +7,7 @@ from itertools import islice
 
 from convcheck.compare import noise, wording
 from convcheck.compare.causes import CAUSES
-from convcheck.compare.doubts import Doubt, doubts
+from convcheck.compare.doubts import Doubt, doubts, dwarfs
 from convcheck.compare.pairing import Pairing, computing, downstream
 from convcheck.compare.scene import Hypothesis, Reproduction, Scene
 from convcheck.compare.steps import Role, Step
@@ -28,6 +28,7 @@ def find(
     scenes = list(islice(_scenes(pairing, ours, theirs, bool(differing)), _SUSPECTS))
     if differing and not any(scene.certain for scene in scenes):
         scenes.append(_at_the_output(pairing, differing[0]))
+    scenes += islice(_dwarfed_extras(pairing, theirs), 1)
     certain = [scene for scene in scenes if scene.certain]
     if pairing.yardstick.precision == "integer":
         scenes += islice(noise.unlike_layers(pairing), 2 * _SUSPECTS)
@@ -60,6 +61,21 @@ def _scenes(
         certain = ours[suspect] is Doubt.OPEN and open_there
         if targets or certain:
             yield Scene(pairing, suspect, targets, certain=certain)
+
+
+def _dwarfed_extras(pairing: Pairing, theirs: Mapping[Step, Doubt]) -> Iterator[Scene]:
+    """A step that only the converted model has, hidden beside larger values in a Concat."""
+    sources = {partner.step: step for step, partner in pairing.partners.items() if partner.equal}
+    for step, doubt in theirs.items():
+        if doubt is not Doubt.OPEN or step in pairing.matched or len(step.parents) != 1:
+            continue
+        joins = [child for child in step.children if child in sources and dwarfs(child, step)]
+        before = sources.get(step.parents[0])
+        if before and any(
+            join.op.lower().startswith("concat") and before in sources[join].parents
+            for join in joins
+        ):
+            yield Scene(pairing, before, [step], certain=True)
 
 
 def _prove(scene: Scene) -> tuple[Hypothesis, Reproduction] | None:

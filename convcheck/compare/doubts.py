@@ -38,7 +38,7 @@ def doubts(run: Recording, pairing: Pairing, outputs: Collection[str]) -> dict[S
     found: dict[Step, Doubt] = {}
     for step in reversed(run.steps):
         passed_up = (
-            max(after[child], Doubt.MASKED) if _dwarfs(child, step) else found[child]
+            max(after[child], Doubt.MASKED) if dwarfs(child, step) else found[child]
             for child in step.children
         )
         doubt = after[step] = max([Doubt.OPEN if step in ends else Doubt.NONE, *passed_up])
@@ -54,7 +54,7 @@ def doubts(run: Recording, pairing: Pairing, outputs: Collection[str]) -> dict[S
     return found
 
 
-def _dwarfs(child: Step, step: Step) -> bool:
+def dwarfs(child: Step, step: Step) -> bool:
     return len(child.parents) > 1 and child.scale > _DWARFED * step.scale
 
 

@@ -20,20 +20,20 @@ _FUSED = 3
 
 
 def unlike_layers(pairing: Pairing) -> Iterator[Scene]:
-    for step in pairing.source.steps:
-        if step.role is not Role.MIXES or step.parents[0] not in pairing.matched:
+    for step in (step for step in pairing.source.steps if step.role is Role.MIXES):
+        start = (
+            step.parents[0]
+            if step.parents[0].pads and step.parents[0] not in pairing.matched
+            else step
+        )
+        if start.parents[0] not in pairing.matched:
             continue
-        nearby = islice(computing(downstream(pairing.anchors[step.parents[0]][:1])), _NEARBY)
+        nearby = islice(computing(downstream(pairing.anchors[start.parents[0]][:1])), _NEARBY)
         others = [x for x in nearby if x.role is Role.MIXES and x.stored.size == step.stored.size]
-        ours = step.recipe
-        if (
-            others
-            and ours
-            and ours.windows
-            and not any(x.recipe and _alike(ours, x.recipe) for x in others)
-        ):
+        ours = step.recipe if others else None
+        if ours and ours.windows and not any(x.recipe and _alike(ours, x.recipe) for x in others):
             targets = list(islice(computing(downstream(others[:2])), 2 * _FUSED))
-            yield Scene(pairing, step, targets, within_noise=True)
+            yield Scene(pairing, start, targets, within_noise=True)
 
 
 def _alike(ours: Recipe, theirs: Recipe) -> bool:

@@ -145,6 +145,10 @@ class Step:
         return self.make_recipe()
 
     @property
+    def pads(self) -> bool:
+        return "pad" in self.op.lower()
+
+    @property
     def constant(self) -> bool:
         """A tensor with one value throughout matches by luck."""
         return not self.scale or (self.value.size > 1 and self.value.min() == self.value.max())

@@ -63,7 +63,7 @@ def proved(
 
 def unknown(scene: Scene) -> Divergence:
     partners = scene.pairing.partners
-    step = next((step for step in scene.chain if "pad" not in step.op.lower()), scene.suspect)
+    step = next((step for step in scene.chain if not step.pads), scene.suspect)
     paired = [s for s in scene.chain if s in partners and partners[s].step in scene.targets]
     closest = min(paired, key=lambda s: partners[s].distance.error, default=step)
     target = partners[closest].step if paired else next(iter(scene.targets), None)

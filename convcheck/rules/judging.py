@@ -45,7 +45,8 @@ class Judgement:
     @cached_property
     def varying(self) -> Trace:
         """A trace in which only what cannot change with the input size has a single entry."""
-        return self.model.trace([self.space.base] * 2) if self.space.variables else self.space.trace
+        dynamic = self.space.variables or self.space.chosen
+        return self.model.trace([self.space.base] * 2) if dynamic else self.space.trace
 
     def _sizes(self, layer: Layer, sized: Sized) -> Ints | None:
         windows = layer.windows(sized)

@@ -143,9 +143,19 @@ def other_weights(scene: Scene) -> Iterator[Hypothesis]:
         if scene.certain:
             at_fault = not any(_is_sound(scene, recipe) for recipe in recipes)
         else:
-            at_fault = step in scene.pairing.matched and _unrelated(ours, theirs)
+            at_fault = not _may_be_merged(scene, step) and _unrelated(ours, theirs)
         if at_fault:
             yield from (Hypothesis("weights", step, {step: recipe}, message) for recipe in recipes)
+
+
+def _may_be_merged(scene: Scene, step: Step) -> bool:
+    """Whether it is one of several branches, or one of two layers in a row."""
+    siblings = (x for x in step.parents[0].children if x is not step)
+    parallel = any(
+        x in step.children or (x.role is Role.MIXES and x not in scene.pairing.matched)
+        for x in siblings
+    )
+    return parallel or any(child.role is Role.MIXES for child in step.children)
 
 
 def _same_form(ours: Recipe, theirs: Recipe) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 from convcheck.compare.scene import Hypothesis, Scene
 from convcheck.compare.steps import Recipe
 
-_EPSILONS = (1e-3, 1e-5, 1e-4, 1e-2, 1e-1, 1e-6, 2e-5, 1e-8, 0.0)
+_DEFAULT_EPSILONS = (1e-3, 1e-5)  # Keras's, and everyone else's
+_EPSILONS = (*_DEFAULT_EPSILONS, 1e-4, 1e-2, 1e-1, 1e-6, 2e-5, 1e-8, 0.0)
 _NORMALISATIONS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
 _CENTRES = ("half_pixel", "asymmetric", "align_corners")
 _ROUNDINGS = ("floor", "round_prefer_floor", "round_prefer_ceil", "ceil")
@@ -36,10 +37,12 @@ def lrn_alpha(scene: Scene) -> Iterator[Hypothesis]:
 
 
 def batchnorm_epsilon(scene: Scene) -> Iterator[Hypothesis]:
+    # Under quantisation noise, one of many guesses could come near enough by chance.
+    guesses = _DEFAULT_EPSILONS if scene.pairing.yardstick.precision == "integer" else _EPSILONS
     for step, recipe in scene.recipes():
         if (op := recipe.node.op_type) in _NORMALISATIONS:
             epsilon = recipe.attributes.get("epsilon", 1e-5)
-            for other in dict.fromkeys([*_stated(scene, op, "epsilon", 1e-5), *_EPSILONS]):
+            for other in dict.fromkeys([*_stated(scene, op, "epsilon", 1e-5), *guesses]):
                 message = f"The converted layer uses an epsilon of {other:.3g}, not {epsilon:.3g}."
                 yield Hypothesis(
                     "batchnorm-epsilon",
