@@ -29,6 +29,14 @@ def polygraphy(model, *args):
     return [BIN / "polygraphy", "run", model, "--onnxrt", "--onnx-outputs", "mark", "all", *args]
 
 
+def hundred_runs(model):
+    return python(
+        f"import numpy, onnxruntime; session = onnxruntime.InferenceSession('{model}')\n"
+        "x = {session.get_inputs()[0].name: numpy.ones((1, 3, 224, 224), 'f')}\n"
+        "for _ in range(100): session.run(None, x)"
+    )
+
+
 def rows():
     """Each as its name, our command, the peer's name, and the peer's commands."""
     importing = "import onnx", [python("import onnx")]
@@ -72,10 +80,16 @@ def rows():
         "one model",
         [convcheck(SAMPLE, "--static")],
     )
-    for name, command in {"resnet50": "resnet50.onnx", "500 MB Caffe": "large.prototxt"}.items():
-        copying = python("import onnx; onnx.save(onnx.load('resnet50.onnx'), 'copy.onnx')")
-        peer = ("onnx.load, save", [copying]) if name == "resnet50" else importing
-        yield f"fix {name}", convcheck("fix", command, "-o", "fixed.onnx"), *peer
+    yield "fix 500 MB Caffe", convcheck("fix", "large.prototxt", "-o", "fixed.onnx"), *importing
+    copying = python("import onnx; onnx.save(onnx.load('resnet50.onnx'), 'copy.onnx')")
+    fixing = convcheck("fix", "resnet50.onnx", "-o", "fixed.onnx")
+    yield "fix resnet50", fixing, "onnx.load, save", [copying]
+    yield (
+        "fix resnet50: its result, run 100 times",
+        hundred_runs("fixed.onnx"),
+        "the original",
+        [hundred_runs("resnet50.onnx")],
+    )
     saving = polygraphy("resnet50.onnx", "--save-outputs", "outputs.json")
     comparing = polygraphy("resnet50_shifted.onnx", "--load-outputs", "outputs.json")
     pair = ("resnet50.onnx", "resnet50_shifted.onnx")

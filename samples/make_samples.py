@@ -48,6 +48,11 @@ SAMPLES = {
     .conv("conv1", 8, 7, 2, pads=THREE)
     .pool("MaxPool", "pool1", 3, 2, ceil_mode=1)
     .conv("conv2", 8, 3, pads=ONE),
+    # The same weights, as a direct port to TensorFlow would use them.
+    "resnet_stem_ported": Net((224, 224))
+    .conv("conv2d", 8, 7, 2, auto_pad="SAME_UPPER")
+    .pool("MaxPool", "max_pool", 3, 2, auto_pad="SAME_UPPER")
+    .conv("conv2d_1", 8, 3, auto_pad="SAME_UPPER"),
     "ceil_pool": Net((56, 56)).conv("conv1", 8, 3).pool("MaxPool", "pool1", 3, 2, ceil_mode=1),
     "average_divisor": Net((16, 16))
     .conv("conv1", 8, 3, pads=ONE)

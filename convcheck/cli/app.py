@@ -124,9 +124,7 @@ def _convcheck(
 def check(
     paths: Annotated[
         list[Path],
-        Argument(
-            metavar="PATH...", help="ONNX, Caffe or TFLite models, or folders.", readable=False
-        ),
+        Argument(metavar="PATH", help="ONNX, Caffe or TFLite models, or folders.", readable=False),
     ],
     targets: Targets = None,
     static: Annotated[
