@@ -2,6 +2,7 @@
 
 import json
 import random
+from importlib.metadata import version
 
 import numpy as np
 import onnx
@@ -26,12 +27,15 @@ from models import (
     window,
 )
 from onnx import TensorProto, helper
+from packaging.version import Version
 
 import convcheck
 from convcheck.confirm.inputs import seeded
 from convcheck.rewrite import layer as rewriting
 
 TARGETS = ["tensorflow", "caffe", "pytorch"]
+# Earlier ones divide some averages otherwise than the ONNX text, so they are no oracle there.
+RECENT_RUNTIME = Version(version("onnxruntime")) >= Version("1.32")
 GEOMETRY = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
 
 
@@ -42,6 +46,11 @@ def fixed(original, target="tensorflow", **options):
     return result.model
 
 
+def runtime_dependent(original, x):
+    there = convcheck.check(original, static=True, input_shapes={"x": x.shape})
+    return "runtime-dependent" in rules(there)
+
+
 def ops(proto):
     return [n.op_type for n in proto.graph.node if n.op_type != "Constant"]
 
@@ -50,7 +59,9 @@ def ops(proto):
 def test_every_recorded_layer(target):
     for line in truth("verdicts.jsonl"):
         original, x = from_line(line), normal(1, 1, *line["input"])
-        assert_close(run(fixed(original, target), x)[0], run(original, x)[0])
+        result = run(fixed(original, target), x)[0]
+        if RECENT_RUNTIME or not runtime_dependent(original, x):
+            assert_close(result, run(original, x)[0])
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -62,8 +73,8 @@ def test_recorded_layers_with_dynamic_sizes(target):
         assert result.graph.input == original.graph.input
         for _ in range(4):
             x = normal(2, 1, rng.randint(13, 30), rng.randint(13, 30))
-            there = convcheck.check(original, static=True, input_shapes={"x": x.shape})
-            if "SAME" not in line["auto_pad"] or "runtime-dependent" not in rules(there):
+            trusted = RECENT_RUNTIME and "SAME" not in line["auto_pad"]
+            if trusted or not runtime_dependent(original, x):
                 assert_close(run(result, x)[0], run(original, x)[0])
                 compared += 1
     assert compared > 400

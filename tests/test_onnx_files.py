@@ -212,7 +212,7 @@ def test_a_size_that_changes_from_one_iteration_to_the_next_is_not_taken_for_the
 @pytest.mark.parametrize("function_opset", [13, 12])
 def test_a_local_function_is_judged_for_each_call(function_opset):
     pool = helper.make_node("MaxPool", ["a"], ["b"], kernel_shape=[3, 3], pads=[1] * 4)
-    pool.attribute.append(helper.make_attribute_ref("strides", onnx.AttributeProto.INTS))
+    pool.attribute.add(name="strides", ref_attr_name="strides", type=onnx.AttributeProto.INTS)
     function = helper.make_function(
         "local", "Block", ["a"], ["b"], [pool], [helper.make_opsetid("", function_opset)],
         attribute_protos=[helper.make_attribute("strides", [2, 2])],

@@ -21,6 +21,7 @@ from convcheck.layers import Fact, Input, Key, Layer, Precision, Shape, Shapes, 
 from convcheck.readers.model import Model, Observation, Operation
 from convcheck.readers.onnx import running
 from convcheck.readers.weights import Weights
+from convcheck.runtimes import CannotRun
 
 _QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
 _SIZED_BY_DATA = ("If", "Compress", "NonZero", "Unique", "NonMaxSuppression")
@@ -183,6 +184,9 @@ class OnnxModel(Model):
         watched: Sequence[Layer],
         also: Sequence[str] = (),
     ) -> Observation:
+        # onnxruntime 1.23 crashes on blocks of another size than this processor's.
+        if any(node.domain == "com.microsoft.nchwc" for _, node in self.nodes.values()):
+            raise CannotRun("its blocked layout suits only the processor that optimised it")
         nodes = [self.root.producers.get(layer.key[1]) for layer in watched if not layer.scope]
         names = [name for node in nodes if node for name in node.inputs]
         computed = [name for name in names if name and not self.root.stored(name)]
