@@ -53,8 +53,17 @@ def models_in(folder: Path) -> Iterator[Path]:
         with about(error.filename):
             raise error
 
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(f for f in folders if f not in _NOT_SEARCHED and not f.startswith("."))
+    # Linked folders are searched too: each once, and none that holds this one.
+    seen = {folder.resolve(), *folder.resolve().parents}
+
+    def searched(path: Path) -> bool:
+        if path.name in _NOT_SEARCHED or path.name.startswith(".") or path.resolve() in seen:
+            return False
+        seen.add(path.resolve())
+        return True
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in sorted(folders) if searched(Path(parent, name))]
         paths = (Path(parent, name) for name in sorted(names) if not name.startswith("._"))
         yield from filter(is_model, paths)
 
@@ -72,13 +81,14 @@ def protect(output: Path, inputs: Iterable[str | Path | None]) -> None:
 
 
 def protect_report(output: Path, inputs: Iterable[str | Path | None]) -> None:
-    """A report replaces no model and no weights, even ones that were not named."""
+    """A report replaces no model, weights or configuration, even ones that were not named."""
     protect(output, inputs)
     if output.is_file():
         with about(output), output.open("rb") as file:
             if b"\0" in file.read(4096) or output.suffix.lower() in (
                 *MODEL_SUFFIXES,
                 ".caffemodel",
+                ".toml",
             ):
                 raise ConvcheckError("not an earlier report, so it will not be overwritten")
 

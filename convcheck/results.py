@@ -255,3 +255,4 @@ class DiffResult:
     matched_tensors: int
     error_by_depth: tuple[tuple[str, float | None], ...]
     notes: tuple[str, ...]
+    tolerance: float | None  # the user's own, if one was given

@@ -71,6 +71,21 @@ def test_fifty_like_findings_do_not_bury_one(cli, save):
     assert out.count("\n") < 30
 
 
+def test_linked_folders_are_searched_once(cli, save, tmp_path):
+    save(single("Conv", 8, 3, 2, 1), "store/m.onnx")
+    (tmp_path / "models").mkdir()
+    for name, target in {"a": "../store", "b": "../store", "self": ".", "up": ".."}.items():
+        (tmp_path / "models" / name).symlink_to(target)
+    outcome = cli(tmp_path / "models", "--format", "json")
+    assert (outcome.code, len(outcome.json["models"])) == (1, 1)
+
+
+def test_a_report_does_not_replace_the_configuration(cli, save, tmp_path):
+    (config := tmp_path / "convcheck.toml").write_text("static = true")
+    assert cli(save(single("Conv", 8, 3)), "-o", config).code == 2
+    assert config.read_text() == "static = true"
+
+
 def test_a_folder_is_searched_and_one_bad_file_does_not_stop_the_rest(cli, save, tmp_path):
     save(single("Conv", 8, 3, 2, 1), "a b/模型.onnx")
     save(single("Conv", 8, 3, 2, 1), ".venv/skipped.onnx")

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+from caffe_files import caffemodel, header, layer, pool
 from models import (
     SAMPLES,
     SHARED,
@@ -55,6 +56,55 @@ def test_a_faithful_port_is_equal_either_way_round(seed):
 def test_a_planted_cause_is_found_at_its_layer(fault, seed):
     source, port, layer = twins(seed, fault)
     assert named(convcheck.diff(source, port)) == (layer, fault.partition(":")[0])
+
+
+def strided(pads, before=(), after=(), **constants):
+    nodes = [*before, window("Conv", before[-1].name if before else "x", "c", 3, 2, pads), *after]
+    return net(nodes, 16, constants={k: np.float32(v) for k, v in constants.items()})
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        {"before": [node("Log", "x", "log")]},
+        {"before": [node("Sub", "x,mean", "s"), node("Relu", "s", "r")], "mean": 100},
+        {"after": [node("Add", "c,mask", "y")], "mask": [[[-1e9]], [[0]]]},
+    ],
+    ids=["NaN", "zeros", "mask"],
+)
+def test_drift_that_a_signed_input_does_not_show(around):
+    source = strided(1, **around)
+    assert convcheck.diff(source, source).equal
+    ported = strided([0, 0, 1, 1], **around)
+    assert named(convcheck.diff(source, ported)) == ("c", "asymmetric-padding")
+
+
+def test_a_bound_that_a_signed_input_does_not_reach():
+    halved = node("Mul", "c,small", "m")
+    plain = strided(1, after=[halved, node("Relu", "m", "y")], small=0.1)
+    bounded = strided(1, after=[halved, node("Clip", "m,lo,hi", "y")], small=0.1, lo=0, hi=6)
+    assert not convcheck.diff(plain, bounded).equal
+
+
+def test_nan_in_both_models_is_not_agreement():
+    source = strided(1, [node("Log", "x", "log")])
+    with pytest.raises(ConvcheckError, match="'c' on, which gives NaN"):
+        convcheck.diff(source, source, data={"x": normal(1, 2, 16, 16)})
+
+
+def test_an_unused_half_tensor_does_not_loosen_the_tolerance():
+    scaled = strided(1, after=[node("Mul", "c,k", "y")], k=1.003)
+    scaled.graph.initializer.append(numpy_helper.from_array(np.zeros(3, "e"), "unused"))
+    assert not convcheck.diff(strided(1), scaled).equal
+
+
+def test_windows_beyond_a_cut_are_not_called_equal(tmp_path):
+    text = header(1, 2, 16, 16) + layer("r", "ReLU", "x") + layer("u", "Mystery", "r")
+    (tmp_path / "net.prototxt").write_text(text + pool("p", "u"))
+    (tmp_path / "net.caffemodel").write_bytes(caffemodel({"r": []}))
+    port = net([node("Relu", "x", "r"), window("MaxPool", "r", "p", 3, 2)], 16)
+    with pytest.raises(ConvcheckError, match="'p' could not be compared"):
+        convcheck.diff(tmp_path / "net.prototxt", port)
 
 
 def test_a_merged_border_says_how_wide():

@@ -106,6 +106,11 @@ def test_a_layer_that_onnxruntime_refuses_gets_the_meaning_of_the_text():
     assert_close(run(result, x)[0], run(single("Conv", 8, 3, 1, 2, dilations=[2, 2]), x)[0])
 
 
+def test_nan_is_no_proof():
+    behind_a_log = net([node("Log", "x", "log"), window("Conv", "log", "y", 3, 2, 1)], 8)
+    assert convcheck.fix(behind_a_log).proofs[-1].inputs is None
+
+
 def test_the_forms_that_real_converters_keep():
     pooled = fixed(single("MaxPool", 8, 3, 2, ceil_mode=1))
     constants = [

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 from convcheck import readers, request
 from convcheck.compare import divergence
+from convcheck.compare.blindness import Blindness
 from convcheck.compare.distance import Yardstick
 from convcheck.compare.feeding import Feeder, Feeds
 from convcheck.compare.pairing import Pairing
@@ -21,6 +24,7 @@ from convcheck.readers import FilePath, Source
 from convcheck.results import DiffResult, InputPair, Layout, OutputPair
 
 _MOST_PLANS = 8
+_GROSS = 0.01
 _COARSEST_FIRST: tuple[Precision, ...] = ("integer", "half", "single")
 
 
@@ -36,6 +40,22 @@ class _Trial(NamedTuple):
     @property
     def twins(self) -> int:
         return sum(partner.equal for partner in self.pairing.partners.values())
+
+
+class _Outcome(NamedTuple):
+    result: DiffResult
+    blindness: Blindness
+
+    def shows_more_than(self, other: _Outcome) -> bool:
+        found, ours, theirs = self.result.divergence, self.blindness, other.blindness
+        if found is None:
+            return not ours.undefined and bool(
+                theirs.undefined or (theirs.starved and not ours.starved)
+            )
+        # An input that the model was not made for can magnify rounding past the tolerance.
+        errors = (pair.relative_error for pair in self.result.outputs)
+        gross = any(error is None or error > _GROSS for error in errors)
+        return found.proved or gross or bool(theirs.undefined)
 
 
 def diff(
@@ -72,16 +92,37 @@ def diff(
         raise ConvcheckError(
             f"nothing could be compared: the inputs do not correspond ({ours} against {theirs})"
         )
-    result = comparison.result(plans)
+    outcome = comparison.outcome(plans)
+    # Signed values may show nothing. Half precision would overflow on those of an image.
+    for top in [1] * bool(outcome.blindness.undefined) + [255] * (precision == "single"):
+        if outcome.result.equal and outcome.blindness and not feeder.data:
+            positive = comparison._replace(feeder=replace(feeder, positive_to=top))
+            with suppress(ConvcheckError):
+                if (again := positive.outcome(plans)).shows_more_than(outcome):
+                    comparison, outcome = positive, again
+    result, blindness = outcome
     # Padding that is right at an even size is often wrong at an odd one.
     grown = [plan for plan in islice(feeder.plans(grow=1), _MOST_PLANS) if plan not in plans]
     if result.equal and grown:
-        try:
-            again = comparison.result(grown)
-        except ConvcheckError:
-            return result
-        return result if again.equal else again
+        with suppress(ConvcheckError):
+            larger = comparison.outcome(grown).result
+            result = result if larger.equal else larger
+    if result.equal:
+        _require_evidence(blindness, sides)
     return result
+
+
+def _require_evidence(blindness: Blindness, sides: Sequence[Side]) -> None:
+    """Finding no drift is not yet finding the models equal."""
+    if blindness.undefined:
+        raise ConvcheckError(
+            f"nothing could be compared from '{blindness.undefined.layer}' on, which gives NaN in"
+            " both models; give an input that suits them as --data"
+        )
+    if cut := next((side for side in sides if side.not_run), None):
+        raise ConvcheckError(
+            f"no drift was found, but '{cut.not_run[0]}' could not be compared. {cut.notes[0]}"
+        )
 
 
 def _describe(given: Input) -> str:
@@ -120,7 +161,7 @@ class _Comparison(NamedTuple):
     def whole(self) -> bool:
         return self.feeder.source.whole and self.feeder.converted.whole
 
-    def result(self, plans: list[tuple[InputPair, ...]]) -> DiffResult:
+    def outcome(self, plans: list[tuple[InputPair, ...]]) -> _Outcome:
         """Under the plan that makes the two agree best."""
         best, failure = None, None
         for plan in plans:
@@ -129,15 +170,16 @@ class _Comparison(NamedTuple):
             except ConvcheckError as error:
                 failure = failure or error
                 continue
-            found = self._conclude(trial)
+            blindness = Blindness.of(trial.pairing.source, trial.pairing.converted)
+            found = self._conclude(trial, blindness)
             score = (trial.agrees, trial.twins, bool(found.divergence and found.divergence.proved))
             if best is None or score > best[0]:
-                best = score, found
+                best = score, found, blindness
             if trial.agrees or score[2]:
                 break
         if best is None:
             raise failure or ConvcheckError("nothing could be compared")
-        (_, twins, proved), result = best
+        (_, twins, proved), result, blindness = best
         if not (twins or proved or any(pair.max_abs_error is not None for pair in result.outputs)):
             raise ConvcheckError(
                 "nothing could be compared: no tensor of one model corresponds to one of the other"
@@ -146,7 +188,7 @@ class _Comparison(NamedTuple):
             raise ConvcheckError(
                 "nothing could be compared: no outputs correspond; name two with --pair"
             )
-        return result
+        return _Outcome(result, blindness)
 
     def _trial(self, feeds: Feeds) -> _Trial:
         runs: list[Recording] = []
@@ -165,7 +207,7 @@ class _Comparison(NamedTuple):
         pairing.pair(feeds.pairs)
         return _Trial(feeds, pairing, pairing.outputs(self.feeder.names, self.whole))
 
-    def _conclude(self, trial: _Trial) -> DiffResult:
+    def _conclude(self, trial: _Trial, blindness: Blindness) -> DiffResult:
         pairing = trial.pairing
         found = divergence.find(pairing, trial.outputs, self.feeder.converted.framework)
         unpaired = {
@@ -188,12 +230,28 @@ class _Comparison(NamedTuple):
             divergence=found,
             matched_tensors=trial.twins,
             error_by_depth=pairing.by_depth(),
-            notes=tuple(self._notes(trial, unpaired)),
+            notes=tuple(self._notes(trial, unpaired, blindness)),
+            tolerance=self.yardstick.tolerance,
         )
 
-    def _notes(self, trial: _Trial, unpaired: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
+    def _notes(
+        self, trial: _Trial, unpaired: Mapping[str, tuple[str, ...]], blindness: Blindness
+    ) -> Iterator[str]:
         feeds = trial.feeds
         yield from (*self.feeder.source.notes, *self.feeder.converted.notes)
+        if top := self.feeder.positive_to:
+            yield f"Signed inputs left some layer untested, so these lie between 0 and {top}."
+        if blindness.starved:
+            yield (
+                f"'{blindness.starved.layer}' read one value throughout, so a drift there could"
+                " hide; --data gives a real input."
+            )
+        crossed = (p for p in trial.outputs if p.source != p.converted)
+        for pair in (p for p in crossed if p.source in trial.pairing.converted.outputs):
+            yield (
+                f"The names are crossed: the source's '{pair.source}' is the converted model's"
+                f" '{pair.converted}', not its '{pair.source}'."
+            )
         if feeds.batches:
             yield "The batch sizes differ, so the first sample was compared."
         for side, fed in (("source", feeds.source), ("converted", feeds.converted)):

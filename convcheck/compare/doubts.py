@@ -55,7 +55,8 @@ def doubts(run: Recording, pairing: Pairing, outputs: Collection[str]) -> dict[S
 
 
 def dwarfs(child: Step, step: Step) -> bool:
-    return len(child.parents) > 1 and child.scale > _DWARFED * step.scale
+    joins = len(child.parents) > 1 or child.op.lower().startswith(("add", "sub", "where", "select"))
+    return joins and child.scale > _DWARFED * step.scale
 
 
 def _saturated(step: Step) -> bool:

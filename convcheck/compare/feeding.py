@@ -59,6 +59,7 @@ class Feeder:
     data: Mapping[str, Array]
     names: Mapping[str, str]
     layout: Layout | None = None
+    positive_to: float | None = None  # seeded floats lie between zero and this, and are not signed
 
     def __post_init__(self) -> None:
         self._usual = self.source.usual_shapes()
@@ -198,6 +199,9 @@ class Feeder:
             theirs.dtype,
             key=lambda name: (np.dtype(name).kind == "f", np.dtype(name).itemsize),
         )
+        if self.positive_to and np.dtype(narrowest).kind == "f":
+            uniform = np.random.default_rng(seed).uniform(0.01, 1, shape)
+            return (uniform * self.positive_to).astype(narrowest)
         return seeded(shape, narrowest, seed)
 
 

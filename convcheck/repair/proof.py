@@ -33,6 +33,7 @@ class Prover:
     proofs: list[Proof] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     follows_text: bool = False  # onnxruntime computes the original otherwise, or refuses it
+    blind: bool = False  # an edited layer gave NaN or one value throughout, which proves nothing
 
     def prove(self, judged: Judgement, target: Framework) -> None:
         """Raises ConvcheckError if the two models differ."""
@@ -44,7 +45,11 @@ class Prover:
         except CannotRun as error:
             if not self.proofs:
                 self.notes.append(f"The whole model was not run, as {error}.")
-        unseen = (tuple(c) for layer, c in self.written.items() if layer.scope or not self.proofs)
+        unseen = (
+            tuple(c)
+            for layer, c in self.written.items()
+            if layer.scope or self.blind or not self.proofs
+        )
         if errors := [_alone(cases, target) for cases in dict.fromkeys(unseen) if cases]:
             self.proofs.append(Proof(None, *max(errors)))
         if self.follows_text:
@@ -79,6 +84,8 @@ class Prover:
             if not self._agree(ours, theirs):
                 where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
                 raise _refusal(f"gives other values at {where}")
+        edited = (ours.tensors[name] for name in names if name in ours.tensors)
+        self.blind |= any(x.size > 1 and not x.min() < x.max() for x in edited)
         gaps = [measures.gap(*pair) for pair in _pairs(ours.outputs, theirs.outputs)]
         largest = max((gap.largest for gap in gaps), default=0)
         return Proof(shapes, largest, max((gap.relative or 0 for gap in gaps), default=0))

@@ -33,7 +33,9 @@ def verdict(result: DiffResult) -> tuple[str, str]:
     found = result.divergence
     if found is None:
         tensors = phrases.count(result.matched_tensors, "tensor")
-        return "Equal", f"{tensors} paired, within {_NOISE[result.precision]}."
+        given = result.tolerance
+        within = _NOISE[result.precision] if given is None else f"a tolerance of {given:g}"
+        return "Equal", f"{tensors} paired, within {within}."
     hidden = " The outputs hide it on this input." * all(pair.equal for pair in result.outputs)
     cause = f"{found.cause}, proved" if found.proved else "cause unknown"
     return "Drift", f"the models part at {found.source_layer} ({cause}).{hidden}"

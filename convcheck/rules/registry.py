@@ -107,6 +107,6 @@ RULES = by_name(
         "A layer could not be judged.",
         "Its operator is unknown, or its verdict depends on a size that is unknown. This is an"
         " error because passing it in silence could be a false pass.",
-        "A run or a fixed --input-shape may settle its size. Or check it yourself, and ignore it.",
+        "Check it yourself, and ignore it. If only its size is unknown, --input-shape may help.",
     ),
 )

@@ -29,6 +29,9 @@ class OnnxSide(Side):
         self.model, self.framework, self.resizable = model, model.native, model.native is not None
         self.inputs, self.precision, self.notes = model.inputs, model.precision, model.notes
         self.whole = not (isinstance(model, CaffeModel) and model.cut)
+        if not self.whole:
+            run = model.root.producers
+            self.not_run = [layer.name for layer in model.layers if layer.key[1] not in run]
 
     def usual_shapes(self) -> Shapes:
         return choose(self.model, {}, {}).base

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from convcheck.compare.steps import Grid, Recording
 from convcheck.graph.facts import Array
@@ -14,6 +14,7 @@ class Side(ABC):
     framework: str | None = None  # whose terms a mend is given in; None is ONNX
     resizable = False  # its stated input size is only a default
     whole = True  # false for a Caffe net that is cut at an unknown layer
+    not_run: Sequence[str] = ()  # the window layers beyond such a cut
     inputs: tuple[Input, ...]
     precision: Precision
     notes: tuple[str, ...] = ()

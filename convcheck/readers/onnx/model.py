@@ -65,7 +65,10 @@ class OnnxModel(Model):
     def precision(self) -> Precision:
         if any(_QUANTISED.search(node.op) for _, node in self.nodes.values()):
             return "integer"
-        types = {*self._input_types.values(), *(t.data_type for t in tensors_in(self.proto.graph))}
+        read = {name for _, node in self.nodes.values() for name in node.inputs}
+        unused = {tensor.name for tensor in self.proto.graph.initializer} - read
+        stored = (t.data_type for t in tensors_in(self.proto.graph) if t.name not in unused)
+        types = {*self._input_types.values(), *stored}
         types |= {
             node.attributes.get("to", 0) for _, node in self.nodes.values() if node.op == "Cast"
         }
