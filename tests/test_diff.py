@@ -98,6 +98,24 @@ def test_an_unused_half_tensor_does_not_loosen_the_tolerance():
     assert not convcheck.diff(strided(1), scaled).equal
 
 
+def test_quantised_weights_excuse_only_what_follows_them():
+    codes = np.rint(20 * normal(2, 2, 1, 1)).astype("b")
+    stored = {"w1": codes.astype("f") / 64, "codes": codes, "scale": np.float32(1 / 64)}
+
+    def ending(activation, *weights):
+        last = node("Conv", ["act", weights[0].name if weights else "w1"], "y")
+        return net([window("Conv", "x", "c", 3), activation, *weights, last], 16, constants=stored)
+
+    leaky, decode = (
+        node("LeakyRelu", "c", "act", alpha=0.1),
+        node("DequantizeLinear", "codes,scale", "decoded"),
+    )
+    assert convcheck.diff(ending(leaky), ending(leaky, decode)).equal
+    assert (
+        named(convcheck.diff(ending(leaky), ending(node("Relu", "c", "act"), decode)))[0] == "act"
+    )
+
+
 def test_windows_beyond_a_cut_are_not_called_equal(tmp_path):
     text = header(1, 2, 16, 16) + layer("r", "ReLU", "x") + layer("u", "Mystery", "r")
     (tmp_path / "net.prototxt").write_text(text + pool("p", "u"))

@@ -29,6 +29,8 @@ def find(
     if differing and not any(scene.certain for scene in scenes):
         scenes.append(_at_the_output(pairing, differing[0]))
     scenes += islice(_dwarfed_extras(pairing, theirs), 1)
+    if pairing.yardstick.precision != "single" and pairing.yardstick.tolerance is None:
+        scenes += islice(noise.unexcused(pairing), 1)
     certain = [scene for scene in scenes if scene.certain]
     if pairing.yardstick.precision == "integer":
         scenes += islice(noise.unlike_layers(pairing), 2 * _SUSPECTS)

@@ -17,6 +17,7 @@ from convcheck.geometry import exact
 
 _NEARBY = 16
 _FUSED = 3
+_FLOAT_ERROR = 2e-3
 
 
 def unlike_layers(pairing: Pairing) -> Iterator[Scene]:
@@ -34,6 +35,16 @@ def unlike_layers(pairing: Pairing) -> Iterator[Scene]:
         if ours and ours.windows and not any(x.recipe and _alike(ours, x.recipe) for x in others):
             targets = list(islice(computing(downstream(others[:2])), 2 * _FUSED))
             yield Scene(pairing, start, targets, within_noise=True)
+
+
+def unexcused(pairing: Pairing) -> Iterator[Scene]:
+    """Layers that passed as noise, though both models were still in float32 there."""
+    close = {x.step for x in pairing.partners.values() if x.distance.relative <= _FLOAT_ERROR}
+    for step, (other, distance, equal) in pairing.partners.items():
+        loose = equal and step.unrounded and other.unrounded and distance.relative > _FLOAT_ERROR
+        # A layer that was fused with the next is only near its partner, which the next one equals.
+        if loose and close.isdisjoint(islice(downstream([other]), _NEARBY)):
+            yield Scene(pairing, step, [other], certain=True, within_noise=True)
 
 
 def _alike(ours: Recipe, theirs: Recipe) -> bool:

@@ -126,6 +126,7 @@ class Step:
     make_recipe: Callable[[], Recipe | None] = lambda: None
     children: list[Step] = field(default_factory=list)
     position: int = 0
+    unrounded: bool = False  # known to come before any quantised or half-precision value
 
     @cached_property
     def value(self) -> Array:

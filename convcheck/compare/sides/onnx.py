@@ -74,6 +74,8 @@ class OnnxSide(Side):
                 )
                 if step and name == node.output and not node.bodies and node.op != "Split":
                     step.make_recipe = partial(_recipe, model, node, recording, tensors, windows)
+        for step in recording.steps:
+            step.unrounded = step.tensor not in model.rounded
         recording.outputs = {
             name: recording.by_tensor[name] for name in outputs if name in recording.by_tensor
         }

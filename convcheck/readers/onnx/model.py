@@ -23,6 +23,7 @@ from convcheck.readers.onnx import running
 from convcheck.readers.weights import Weights
 from convcheck.runtimes import CannotRun
 
+_HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
 _SIZED_BY_DATA = ("If", "Compress", "NonZero", "Unique", "NonMaxSuppression")
 _STEPS_BACK = 1000
@@ -72,7 +73,19 @@ class OnnxModel(Model):
         types |= {
             node.attributes.get("to", 0) for _, node in self.nodes.values() if node.op == "Cast"
         }
-        return "single" if types.isdisjoint([TensorProto.FLOAT16, TensorProto.BFLOAT16]) else "half"
+        return "single" if types.isdisjoint(_HALVES) else "half"
+
+    @cached_property
+    def rounded(self) -> set[str]:
+        """The main graph's tensors that a quantised or half-precision value may have gone into."""
+        found = {name for name, kind in self._input_types.items() if kind != TensorProto.FLOAT}
+        for node in self.root.nodes if self.precision != "single" else ():
+            stored = filter(None, map(self.root.stored, node.inputs))
+            types = {node.attributes.get("to"), *(tensor.data_type for tensor in stored)}
+            rounds = _QUANTISED.search(node.op) or node.bodies or types & _HALVES
+            if rounds or not found.isdisjoint(node.inputs):
+                found.update(filter(None, node.outputs))
+        return found
 
     @cached_property
     def scopes(self) -> dict[str, Scope]:
