@@ -58,9 +58,10 @@ class Session:
     def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
         options = _library().RunOptions()
         options.log_severity_level = 4
-        timer = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
-        timer.daemon = True
-        if seconds:
+        # Only when needed: a thread's finaliser would swallow a Ctrl-C that came during the run.
+        timer = threading.Timer(seconds, setattr, (options, "terminate", True)) if seconds else None
+        if timer:
+            timer.daemon = True
             timer.start()
         try:
             values = self._session.run(self._outputs, dict(feeds), options)
@@ -69,7 +70,8 @@ class Session:
                 raise CannotRun(f"it was still running after {seconds:.0f} s") from None
             raise FailedMidway(_refusal(error)) from None
         finally:
-            timer.cancel()
+            if timer:
+                timer.cancel()
         return dict(zip(self._outputs, values, strict=True))
 
 
