@@ -196,8 +196,8 @@ class _Comparison(NamedTuple):
         for at, (side, fed) in enumerate(zip(sides, (feeds.source, feeds.converted), strict=True)):
             with about(self.labels[at]):
                 runs.append(side.record(fed))
-            for step in runs[-1].steps if side.precision == "single" else ():
-                step.unrounded = True
+            for step in runs[-1].steps:
+                step.unrounded = side.unrounded(step.tensor)
             if feeds.batches:
                 runs[-1].keep_first_sample(feeds.batches[at])
         for a, b in self.feeder.names.items():

@@ -16,6 +16,7 @@ from convcheck.graph.facts import Array
 from convcheck.layers import Precision
 from convcheck.results import OutputPair
 
+FLOAT_ERROR = 2e-3  # the most that float32 rounding is ever taken to explain
 _SAMPLE = 256
 _LARGEST = 1e38  # beyond it lie the fills of empty max windows, which differ by runtime
 
@@ -163,4 +164,4 @@ class Yardstick:
 
 
 # For each precision: the least tolerance, how much an inherited error may grow, and to what.
-_TOLERANCES = {"single": (1e-4, 5, 2e-3), "half": (5e-3, 4, 5e-2), "integer": (0.2, 3, 0.5)}
+_TOLERANCES = {"single": (1e-4, 5, FLOAT_ERROR), "half": (5e-3, 4, 5e-2), "integer": (0.2, 3, 0.5)}

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from convcheck.compare.causes.operands import kernels_differ
+from convcheck.compare.distance import FLOAT_ERROR
 from convcheck.compare.pairing import Pairing, computing, downstream
 from convcheck.compare.scene import Scene
 from convcheck.compare.steps import Recipe, Role
@@ -17,7 +18,6 @@ from convcheck.geometry import exact
 
 _NEARBY = 16
 _FUSED = 3
-_FLOAT_ERROR = 2e-3
 
 
 def unlike_layers(pairing: Pairing) -> Iterator[Scene]:
@@ -39,9 +39,9 @@ def unlike_layers(pairing: Pairing) -> Iterator[Scene]:
 
 def unexcused(pairing: Pairing) -> Iterator[Scene]:
     """Layers that passed as noise, though both models were still in float32 there."""
-    close = {x.step for x in pairing.partners.values() if x.distance.relative <= _FLOAT_ERROR}
+    close = {x.step for x in pairing.partners.values() if x.distance.relative <= FLOAT_ERROR}
     for step, (other, distance, equal) in pairing.partners.items():
-        loose = equal and step.unrounded and other.unrounded and distance.relative > _FLOAT_ERROR
+        loose = equal and step.unrounded and other.unrounded and distance.relative > FLOAT_ERROR
         # A layer that was fused with the next is only near its partner, which the next one equals.
         if loose and close.isdisjoint(islice(downstream([other]), _NEARBY)):
             yield Scene(pairing, step, [other], certain=True, within_noise=True)

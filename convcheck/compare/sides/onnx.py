@@ -36,6 +36,9 @@ class OnnxSide(Side):
     def usual_shapes(self) -> Shapes:
         return choose(self.model, {}, {}).base
 
+    def unrounded(self, tensor: str) -> bool:
+        return super().unrounded(tensor) or tensor not in self.model.rounded
+
     def input_grid(self, name: str) -> Grid | None:
         reached = {name}
         for node in self.model.root.nodes:
@@ -74,8 +77,6 @@ class OnnxSide(Side):
                 )
                 if step and name == node.output and not node.bodies and node.op != "Split":
                     step.make_recipe = partial(_recipe, model, node, recording, tensors, windows)
-        for step in recording.steps:
-            step.unrounded = step.tensor not in model.rounded
         recording.outputs = {
             name: recording.by_tensor[name] for name in outputs if name in recording.by_tensor
         }

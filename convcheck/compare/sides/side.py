@@ -27,6 +27,10 @@ class Side(ABC):
     def usual_shapes(self) -> Shapes:
         """Input shapes at which it runs."""
 
+    def unrounded(self, tensor: str) -> bool:
+        """Whether it is known to come before any quantised or half-precision value."""
+        return self.precision == "single"
+
     def input_grid(self, name: str) -> Grid | None:
         """The values that an input is rounded to, if it is quantised before anything else."""
         return None

@@ -79,7 +79,7 @@ class OnnxModel(Model):
     def rounded(self) -> set[str]:
         """The main graph's tensors that a quantised or half-precision value may have gone into."""
         found = {name for name, kind in self._input_types.items() if kind != TensorProto.FLOAT}
-        for node in self.root.nodes if self.precision != "single" else ():
+        for node in self.root.nodes:
             stored = filter(None, map(self.root.stored, node.inputs))
             types = {node.attributes.get("to"), *(tensor.data_type for tensor in stored)}
             rounds = _QUANTISED.search(node.op) or node.bodies or types & _HALVES
