@@ -1,21 +1,25 @@
-"""Finding model files, and writing files so that no reader ever sees half of one."""
+"""Finds model files, and names them in reports."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 
 from convcheck.errors import ConvcheckError, about, reason
 
 MODEL_SUFFIXES = (".onnx", ".prototxt", ".tflite")
+LFS_POINTER = "a Git LFS pointer, not the file itself; run `git lfs pull`"
+_LFS_HEAD = b"version https://git-lfs"
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__"}
 _SOLVER = re.compile(rb"(?m)^[^#\n\"]*\b(base_lr|max_iter|lr_policy|train_net|solver_mode|net)\s*:")
 _LAYER = re.compile(rb"(?m)^[^#\n\"]*\blayers?\s*:?\s*[{<]")
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_HEAD)) == _LFS_HEAD
 
 
 def first_bytes(path: Path) -> bytes:
@@ -30,8 +34,8 @@ def first_bytes(path: Path) -> bytes:
         raise ConvcheckError(reason(error)) from error
     if not head:
         raise ConvcheckError("the file is empty")
-    if head.startswith(b"version https://git-lfs"):
-        raise ConvcheckError("a Git LFS pointer, not the model itself; run `git lfs pull`")
+    if head.startswith(_LFS_HEAD):
+        raise ConvcheckError(LFS_POINTER)
     return head
 
 
@@ -71,44 +75,29 @@ def models_in(folder: Path) -> Iterator[Path]:
 def relative(path: str | Path, folder: Path) -> str:
     """A path as seen from a folder, the same on every system. A linked file keeps its own name."""
     path = Path(path)
-    return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
+    return between(folder.resolve(), path.parent.resolve() / path.name)
 
 
-def protect(output: Path, inputs: Iterable[str | Path | None]) -> None:
-    existing = (path for path in inputs if path and Path(path).exists())
-    if output.exists() and any(map(output.samefile, existing)):
-        raise ConvcheckError(f"{output} is one of the inputs, and will not be overwritten")
+def between(folder: Path, path: Path) -> str:
+    """The way from a folder to a path, with no link followed."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # on Windows, none leads to another drive
+        return path.absolute().as_posix()
 
 
-def protect_report(output: Path, inputs: Iterable[str | Path | None]) -> None:
-    """A report replaces no model, weights or configuration, even ones that were not named."""
-    protect(output, inputs)
-    if output.is_file():
-        with about(output), output.open("rb") as file:
-            if b"\0" in file.read(4096) or output.suffix.lower() in (
-                *MODEL_SUFFIXES,
-                ".caffemodel",
-                ".toml",
-            ):
-                raise ConvcheckError("not an earlier report, so it will not be overwritten")
+def in_repository(path: str) -> str:
+    """A path from the root of the repository that holds it, which is how code hosts name files.
+
+    Outside any repository, it is from the root of the current one, or from the current folder.
+    """
+    root = _repository_root(Path(path).parent.resolve()) or _repository_root(Path.cwd())
+    return relative(path, root or Path())
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path whose file takes the place of `path` if the block ends well."""
-    with about(f"cannot write {path}"):
-        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
-            yield path
-            return
-        final = path.resolve()
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".convcheck-", dir=final.parent) as folder:
-            yield Path(folder, final.name)
-            if final.exists():
-                shutil.copymode(final, Path(folder, final.name))
-            Path(folder, final.name).replace(final)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, "utf-8", "backslashreplace", newline="\n")
+def _repository_root(folder: Path) -> Path | None:
+    """A submodule counts as a folder of the repository that was checked out."""
+    roots = [above for above in (folder, *folder.parents) if (above / ".git").exists()]
+    while roots[1:] and (roots[0] / ".git").is_file() and (roots[1] / ".gitmodules").is_file():
+        del roots[0]
+    return next(iter(roots), None)

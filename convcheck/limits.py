@@ -8,7 +8,11 @@ KERNEL = 2**16  # for each of a layer's dilated kernel, stride and pads, on each
 PROBES = 2**17  # sizes of one dynamic axis that are traced; fewer above 100 layers
 SIZE_CASES = 50_000  # distinct input sizes at which one layer is judged
 
-MEMORY = 2**30  # bytes of activations in one run
+MEMORY = 2**30  # bytes for all of `check` or `fix`, but for the model's graph and weights
+RESERVED = 2**27  # of those, for Python and its libraries
+PIECE_BYTES = 2**25  # of weights and tensors, at which a piece of a run ends
+PIECE_NODES = 500  # onnxruntime loads a graph this small in time that is linear in its nodes
+TENSOR_MEMORY = MEMORY - RESERVED - 2 * PIECE_BYTES  # what that leaves for a run's own tensors
 DIFF_MEMORY = 2**32  # bytes for each model in `diff`, which keeps every tensor
 LAYER_CELLS = 2**22  # cells of a seeded operand
 MULTIPLICATIONS = 10**12  # in one run

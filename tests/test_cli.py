@@ -229,6 +229,15 @@ def test_telemetry_is_off_before_onnxruntime_loads():
     ).split() == [b"1"]
 
 
+def test_telemetry_is_turned_off_for_a_caller_who_loaded_onnxruntime_first():
+    script = (
+        "import sys, onnxruntime, convcheck\n"
+        "onnxruntime.disable_telemetry_events = lambda: print('off')\n"
+        "convcheck.check(sys.argv[1])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, CLEAN]).split() == [b"off"]
+
+
 def test_a_terminal_that_is_not_utf8(save):
     path = save(net([window("Conv", "x", "卷积", 3, 2, 1)], 8), "模型.onnx")
     done = subprocess.run(

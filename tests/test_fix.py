@@ -204,6 +204,42 @@ def test_a_qdq_layer_stays_between_its_quantisers(op):
     assert_close(run(result, x)[0], run(original, x)[0], 0)
 
 
+@pytest.mark.parametrize("op", ["Conv", "MaxPool"])
+def test_a_quantiser_that_states_its_type_and_has_no_zero_point(op):
+    nodes = [
+        node("QuantizeLinear", "x,s", "q", output_dtype=TensorProto.INT8),
+        node("DequantizeLinear", "q,s", "d"),
+        window(op, "d", "y", 3, 2, 1),
+    ]
+    original, x = net(nodes, 8, 21, {"s": QUANTISED["s"]}), normal(1, 2, 8, 8) - 1
+    assert_close(run(fixed(original), x)[0], run(original, x)[0], 0)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_averages_between_quantisers_may_differ_by_a_step(target, tmp_path):
+    nodes = []
+    for i, geometry in enumerate([(3, 2, 1), (4, 1, 2), (4, 1, [0, 1, 2, 2]), None]):
+        nodes += [node("QuantizeLinear", f"{f'a{i - 1}' if i else 'x'},s,z", f"q{i}")]
+        nodes += [node("DequantizeLinear", f"q{i},s,z", f"d{i}")]
+        nodes += [window("AveragePool", f"d{i}", f"a{i}", *geometry)] if geometry else []
+    original = net(nodes, 64, constants={"s": np.float32(0.05), "z": np.uint8(128)})
+    result, x = convcheck.fix(original, tmp_path / "m.onnx", target=target), normal(1, 2, 64, 64)
+    assert result.edits
+    assert np.abs(run(tmp_path / "m.onnx", x)[0] - run(original, x)[0]).max() < 0.051
+    assert result.proofs[0].max_abs_error < 0.051
+
+
+def test_quantisation_excuses_no_wrong_edit(monkeypatch):
+    nodes = [node("QuantizeLinear", "x,s,z", "q"), node("DequantizeLinear", "q,s,z", "d")]
+    nodes += [window("AveragePool", "d", "y", 9, 2, [1, 0, 0, 0])]
+    right = rewriting.rescaled_runs
+    monkeypatch.setattr(
+        rewriting, "rescaled_runs", lambda *a: [(i, j, n + 0.1) for i, j, n in right(*a)]
+    )
+    with pytest.raises(convcheck.ConvcheckError, match="gives other values"):
+        convcheck.fix(net(nodes, 32, constants={k: QUANTISED[k] for k in "sz"}))
+
+
 def test_a_layer_in_a_branch():
     inner = window("Conv", "x", "y", 3, 2, 1)
     branches = {

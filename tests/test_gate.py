@@ -137,3 +137,47 @@ def test_a_bad_baseline_is_neither_used_nor_overwritten(cli, tmp_path, content, 
         outcome = cli("models", option, "base.json")
         assert (outcome.code, cause in outcome.err) == (2, True)
     assert (tmp_path / "base.json").read_text() == content
+
+
+def test_a_table_for_no_file_beside_a_model_with_no_table_is_refused(cli, tmp_path):
+    tables = '[models."models/resnet_stme.onnx"]\ntargets = ["caffe"]\n'
+    (tmp_path / "convcheck.toml").write_text(tables)
+    for command in (["models"], ["models/any_size.onnx"], ["shapes", "models/resnet_stem.onnx"]):
+        outcome = cli(*command)
+        assert (outcome.code, outcome.out) == (2, "")
+        assert "did you mean 'models/resnet_stem.onnx'" in outcome.err
+    (tmp_path / "convcheck.toml").write_text(tables + '[models."*.onnx"]\ntargets = ["caffe"]')
+    outcome = cli("models")
+    assert outcome.code == 0
+    assert "table 'models/resnet_stme.onnx' (convcheck.toml) matches nothing" in outcome.out
+
+
+def test_a_table_for_a_model_that_is_not_being_checked_is_in_order(cli, tmp_path):
+    (tmp_path / ".cache").mkdir()
+    (tmp_path / "models/any_size.onnx").rename(tmp_path / ".cache/any_size.onnx")
+    (tmp_path / "convcheck.toml").write_text('[models."any_*"]\ntargets = ["caffe"]')
+    outcome = cli("models/resnet_stem.onnx")
+    assert (outcome.code, "matches nothing" in outcome.out) == (1, False)
+
+
+def test_an_exclude_that_matches_nothing_is_reported(cli, tmp_path):
+    (tmp_path / "convcheck.toml").write_text('exclude = ["any_*", "models/scratch"]')
+    assert cli("models", "--format", "json").json["notes"] == [
+        "The exclude 'models/scratch' (convcheck.toml) matches nothing."
+    ]
+
+
+def test_globs_reach_into_a_linked_folder(cli, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/zoo").symlink_to("../models")
+    (tmp_path / "project/convcheck.toml").write_text('[models."zoo/*"]\ntargets = ["caffe"]')
+    assert cli("project", "--config", "project/convcheck.toml").code == 0
+
+
+def test_settings_in_two_places_of_one_file_are_refused(cli, tmp_path):
+    section = '[tool.convcheck]\ntargets = ["caffe"]'
+    (tmp_path / "convcheck.toml").write_text(f'fail-on = "warning"\n{section}')
+    outcome = cli("models")
+    assert (outcome.code, "both the top-level key 'fail-on'" in outcome.err) == (2, True)
+    (tmp_path / "convcheck.toml").write_text(section)
+    assert cli("models").code == 0

@@ -1,13 +1,16 @@
 """ONNX files as they really come."""
 
+import gzip
 import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from models import (
     SAMPLES,
     SHARED,
+    assert_close,
     found,
     graph,
     kernels,
@@ -344,3 +347,116 @@ def test_corpus_model(path):
 @pytest.mark.parametrize("name", ["pnet", "rnet", "onet"])
 def test_the_published_mtcnn_ports_have_no_error(name):
     assert convcheck.check(SHARED / f"corpus/pairs/mtcnn/{name}.onnx").passed
+
+
+def stored_outside(tensor, file, with_length=True):
+    """Move a tensor's data to the end of an open file."""
+    where = {"location": "data.bin", "offset": file.tell(), "length": file.write(tensor.raw_data)}
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    for key in where if with_length else ("location", "offset"):
+        tensor.external_data.add(key=key, value=str(where[key]))
+
+
+def with_functions(calls, *functions):
+    modular = net(calls, 8, 21)
+    modular.ir_version = 10
+    modular.functions.extend(functions)
+    return modular
+
+
+def function(name, nodes, **options):
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, ["a"], ["b"], nodes, opsets, **options)
+
+
+@pytest.mark.parametrize("with_length", [True, False])
+@pytest.mark.parametrize("stride_in_function", [1, 2])
+def test_external_data_in_a_function_or_with_no_length(tmp_path, with_length, stride_in_function):
+    constant = node("Constant", [], "w", value=numpy_helper.from_array(normal(2, 2, 3, 3)))
+    inner = node("Conv", "a,w", "b", strides=[stride_in_function] * 2, pads=[1] * 4)
+    calls = [strided(), node("Block", "y", "out", domain="local")]
+    original, x = with_functions(calls, function("Block", [constant, inner])), normal(1, 2, 8, 8)
+    (expected,) = run(original, x)
+    with (tmp_path / "data.bin").open("wb") as file:
+        stored_outside(original.functions[0].node[0].attribute[0].t, file, with_length)
+        stored_outside(original.graph.initializer[0], file, with_length)
+    (tmp_path / "m.onnx").write_bytes(original.SerializeToString())
+    findings = convcheck.check(tmp_path / "m.onnx").findings
+    assert [f.confirmation.operands for f in findings] == ["activations"] * stride_in_function
+    convcheck.fix(tmp_path / "m.onnx", tmp_path / "out/m.onnx")
+    assert_close(run(convcheck.fix(tmp_path / "m.onnx").model, x)[0], expected)
+    assert_close(run(tmp_path / "out/m.onnx", x)[0], expected)
+
+
+def handing_on(name, attribute, **attributes):
+    op, domain = ("AveragePool", None) if attributes else ("Pool", "local")
+    inner = helper.make_node(op, ["a"], ["b"], domain=domain, **attributes)
+    inner.attribute.add(name="pads", ref_attr_name=attribute, type=onnx.AttributeProto.INTS)
+    return [name, [inner]]
+
+
+def pool_function(default, **options):
+    pool = handing_on("Pool", "pads", kernel_shape=[3, 3], strides=[2, 2])
+    return function(*pool, attribute_protos=[helper.make_attribute("pads", default)], **options)
+
+
+@pytest.mark.parametrize(
+    "modular",
+    [
+        with_functions(
+            [node("Pool", "x", "y", domain="local", overload="padded")],
+            pool_function([1] * 4, overload="padded"),
+            pool_function([0] * 4, overload="bare"),
+        ),
+        with_functions(
+            [node("Outer", "x", "y", domain="local")],
+            function(*handing_on("Outer", "optional"), attributes=["optional"]),
+            pool_function([1] * 4),
+        ),
+    ],
+    ids=["overloads", "an unset attribute handed on"],
+)
+def test_each_call_gets_the_defaults_of_the_function_that_it_runs(modular):
+    x, result = normal(1, 2, 8, 8), convcheck.check(modular, static=True, targets=["tensorflow"])
+    (expected,) = run(modular, x)
+    assert (found(result), result.layers[0].output_shape) == (DRIFT, expected.shape)
+    assert_close(run(convcheck.fix(modular).model, x)[0], expected)
+
+
+def test_a_pointer_in_place_of_external_data_is_named(save):
+    path = save(wide(), **EXTERNAL)
+    path.with_name("weights.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(convcheck.ConvcheckError, match=r"'weights\.bin' is a Git LFS pointer"):
+        convcheck.check(path)
+
+
+def test_other_kinds_of_file_are_named(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.ort"), 4
+    onnxruntime.InferenceSession(wide().SerializeToString(), options)
+    (tmp_path / "m.onnx").write_bytes(gzip.compress(wide().SerializeToString()))
+    (tmp_path / "m.xml").write_text('<?xml version="1.0"?>\n<net name="m" version="11">')
+    (tmp_path / "m.bin").write_bytes(normal(99).tobytes())
+    kinds = {"m.ort": r"\.ort model", "m.onnx": "gzip", "m.xml": "OpenVINO", "m.bin": "OpenVINO"}
+    for name, kind in kinds.items():
+        with pytest.raises(convcheck.ConvcheckError, match=kind):
+            convcheck.check(tmp_path / name)
+
+
+def test_where_nothing_changed_the_relative_error_is_zero():
+    sevens = {"x": np.full((1, 2, 8, 8), 7, "f")}
+    (finding,) = convcheck.check(single("MaxPool", 8, 3, 2, 1), data=sevens).errors
+    measured = finding.confirmation
+    assert (measured.status, measured.relative_error) == ("not-reproduced", 0)
+
+
+def test_top1_agreement_is_given_only_for_the_users_data():
+    def classifier(pads):
+        nodes = [window("Conv", "x", "c", 3, 2, pads), node("GlobalAveragePool", "c", "y")]
+        return model(nodes, [16, 2, 8, 8], kernels(nodes))
+
+    x = normal(16, 2, 8, 8)
+    ours, theirs = (run(classifier(pads), x)[0].argmax(1) for pads in (1, [0, 0, 1, 1]))
+    (on_data,), (on_noise,) = (convcheck.check(classifier(1), data=d).drift for d in ({"x": x}, ()))
+    assert (on_data.top1_agreement, on_noise.top1_agreement) == ((ours == theirs).mean(), None)

@@ -1,8 +1,11 @@
 """Every format is a valid document with the same verdict, and names stay text in it."""
 
 import json
+import ntpath
+import os
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote
 
 import jsonschema
@@ -123,6 +126,32 @@ def test_sarif_has_what_github_requires_and_stable_fingerprints(cli, hostile, mo
     ]
     assert prints[0] == prints[1]
     assert len(set(prints[0])) == 3
+
+
+def paths_in_ci_reports(cli, model):
+    result = cli(model, "--format", "sarif").json["runs"][0]["results"][0]
+    annotation = cli(model, "--format", "github").out.removeprefix("::error file=")
+    uri = result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+    return uri, annotation.partition(",")[0]
+
+
+def test_paths_start_at_the_models_repository(cli, tmp_path, monkeypatch):
+    for folder in ("here/.git", "there/.git", "there/zoo"):
+        (tmp_path / folder).mkdir(parents=True)
+    model = shutil.copy(sample("resnet_stem"), tmp_path / "there/zoo/m.onnx")
+    monkeypatch.chdir(tmp_path / "here")
+    assert paths_in_ci_reports(cli, model) == ("zoo/m.onnx",) * 2
+    (tmp_path / "there/zoo/.git").write_text("gitdir: ../.git/modules/zoo")
+    (tmp_path / "there/.gitmodules").touch()
+    assert paths_in_ci_reports(cli, model) == ("zoo/m.onnx",) * 2
+
+
+def test_a_model_on_another_drive_keeps_its_whole_path(cli, tmp_path, monkeypatch):
+    model = Path(shutil.copy(sample("resnet_stem"), tmp_path))
+    monkeypatch.setattr(os.path, "relpath", lambda *paths: ntpath.relpath("D:/m", "C:/"))
+    assert paths_in_ci_reports(cli, model)[0] == model.as_uri()
+    assert cli(model, "--write-baseline", tmp_path / "base.json").code == 0
+    assert cli(model, "--baseline", tmp_path / "base.json").code == 0
 
 
 def test_junit_is_read_back(cli, hostile, save):

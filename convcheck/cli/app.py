@@ -11,7 +11,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 import convcheck
-from convcheck import files, reports, request
+from convcheck import outputs, reports, request
 from convcheck.cli import terminal
 from convcheck.errors import ConvcheckError, about, reason, unknown
 from convcheck.frameworks import BUILT_IN
@@ -175,11 +175,11 @@ def check(
         write_baseline,
     )
     models = gate.expand(paths)
-    outputs = [file.resolve() for file in (*(file for _, file in written), write_baseline) if file]
-    if len(set(outputs)) < len(outputs):
+    places = [file.resolve() for file in (*(file for _, file in written), write_baseline) if file]
+    if len(set(places)) < len(places):
         raise ConvcheckError("two outputs name the same file")
     for _, file in written:
-        files.protect_report(
+        outputs.protect_report(
             file, [*models, *(data or ()), weights, baseline, write_baseline, config]
         )
     with terminal.progress(len(models)) as starting:
@@ -188,7 +188,7 @@ def check(
         if model.error is not None:
             terminal.complain(f"{model.path}: {model.error}{_command_hint(model.path)}")
     for each, file in written:
-        files.write_text(file, reports.render(run, each))
+        outputs.write_text(file, reports.render(run, each))
     if output:
         terminal.show(text.summary(run))
     else:
@@ -275,7 +275,7 @@ def diff(
 ) -> None:
     """Name the first layer at which a port drifts from its source, and prove why."""
     if output:
-        files.protect_report(output, [source, converted, weights, *(data or ())])
+        outputs.protect_report(output, [source, converted, weights, *(data or ())])
     result = convcheck.diff(
         source,
         converted,
@@ -288,7 +288,7 @@ def diff(
     )
     report = diff_reports.render(result, format)
     if output:
-        files.write_text(output, str(report))
+        outputs.write_text(output, str(report))
     terminal.show(diff_reports.summary(result) if output else report)
     raise typer.Exit(int(not result.equal))
 

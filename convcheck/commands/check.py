@@ -88,6 +88,7 @@ def _run(
         tried.append(space.base)
         if runs.attempt(model, space.trace, [], data, False).seen:
             judgement = Judgement(model, judgement.panel, space)
+            run.release()
             run = attempt(judgement)
     if run.seen is None:
         return judgement, run, [f"The whole model was not run: {run.failure}."]
@@ -108,7 +109,10 @@ def _run(
     unsure = {layer for layer in unsized if model.size_follows_data(layer, trace)}
     space = replace(judgement.space, trace=model.trace(trace.probes, run.seen.shapes))
     judgement = Judgement(model, judgement.panel, space, [] if notes else judgement.lines, unsure)
-    return judgement, attempt(judgement) if judgement.claims else run, notes[:1]
+    if judgement.claims:
+        run.release()
+        run = attempt(judgement)
+    return judgement, run, notes[:1]
 
 
 def _notes(judgement: Judgement) -> list[str]:

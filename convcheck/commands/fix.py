@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from convcheck import files, readers, request
+from convcheck import outputs, readers, request
 from convcheck.errors import ConvcheckError
 from convcheck.frameworks import framework
 from convcheck.geometry import Framework
@@ -16,7 +16,7 @@ from convcheck.readers import FilePath, Source
 from convcheck.readers.caffe.model import CaffeModel
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.readers.onnx.running import explicit_editor
-from convcheck.repair import editing, proof, saving
+from convcheck.repair import destination, editing, proof, saving
 from convcheck.repair.editing import Repair
 from convcheck.repair.shapes import resized
 from convcheck.results import FixResult, Unfixed
@@ -43,13 +43,10 @@ def fix(
     loaded = readers.read(model, weights, asked)
     if not isinstance(loaded, OnnxModel):
         raise ConvcheckError("only ONNX and Caffe models can be fixed")
+    original = model if isinstance(model, ModelProto) else Path(model)
+    read = [path for path in (*loaded.weights.files.values(), original) if isinstance(path, Path)]
     if output is not None:
-        sources = [
-            *loaded.weights.files.values(),
-            None if isinstance(model, ModelProto) else Path(model),
-        ]
-        for path in (Path(output), saving.data_file(Path(output))):
-            files.protect(path, sources)
+        destination.protect(Path(output), read)
     asked = request.match(asked, loaded.inputs)
     before = loaded if isinstance(loaded, CaffeModel) else resized(loaded, asked)
     judged = Judgement(before, Panel((reader,), True, before.native), choose(before, asked, {}))
@@ -67,18 +64,25 @@ def fix(
     )
     if dry_run:
         return result
-    if repair.model is not before:
-        prover = proof.Prover(before, repair.model, repair.written)
+    after, stored = repair.model, None if loaded.native else proof.Stored(loaded, original)
+
+    def proved(fixed: Path | ModelProto) -> FixResult:
+        prover = proof.Prover(before, stored, fixed, repair.written)
         prover.prove(judged, reader)
-        result = replace(result, proofs=tuple(prover.proofs), notes=(*result.notes, *prover.notes))
-    after = repair.model
+        return replace(result, proofs=tuple(prover.proofs), notes=(*result.notes, *prover.notes))
+
     if output is None:
-        return replace(result, model=after.weights.embedded(after.source))
-    if after is loaded and not isinstance(model, ModelProto) and len(loaded.weights.files) == 1:
-        with files.replacing(Path(output)) as scratch:
-            shutil.copyfile(model, scratch)
-    else:
-        saving.save(after.source, after.weights, Path(output))
+        fixed = after.weights.embedded(after.source)
+        return replace(result if after is before else proved(fixed), model=fixed)
+    data_name = destination.data_name(Path(output), [path for path in read if path.exists()])
+    with outputs.replacing(Path(output)) as scratch:
+        if after is loaded and isinstance(original, Path) and len(loaded.weights.files) == 1:
+            shutil.copyfile(original, scratch)
+        else:
+            saving.save(after.source, after.weights, scratch, data_name)
+            result = proved(scratch)
+        if scratch.with_name(data_name).exists():
+            result = replace(result, notes=(*result.notes, f"Its weights are in {data_name}."))
     return replace(result, output=str(output))
 
 
@@ -92,6 +96,11 @@ def _convert(net: CaffeModel, judged: Judgement, target: Framework, dry_run: boo
     # The layers that other Caffe layers are built from may need mending too.
     repair = Repair(OnnxModel(editor.result(), net.weights), target)
     repair.run({})
+    repair.written |= {
+        layer: [windows]
+        for layer, sized in zip(net.layers, judged.space.trace.at(), strict=True)
+        if layer.key in editor.edits and (windows := layer.windows(sized))
+    }
     flagged = editing.errors_by_layer(judged.claims)
     repair.edits[:0] = [
         editing.edit(layer, claims, editor.edits[layer.key])

@@ -11,10 +11,11 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper
 from convcheck import limits
 from convcheck.confirm.inputs import seeded
 from convcheck.geometry import Framework, Kind, Windows
-from convcheck.graph.facts import Array, as_type
+from convcheck.graph.facts import UNKNOWN, Array, as_type, of_array, size_in_bytes
+from convcheck.graph.memory import working_bytes
 from convcheck.graph.nodes import Node
-from convcheck.graph.window_ops import PLAIN_OPS
-from convcheck.layers import Fact
+from convcheck.graph.window_ops import PLAIN_OPS, channels_of
+from convcheck.layers import Fact, known
 from convcheck.readers.model import Operation
 from convcheck.rewrite import Builder, write_layer
 from convcheck.runtimes import CannotRun
@@ -48,7 +49,6 @@ def as_model(
     return ModelProto(ir_version=10, graph=graph, opset_import=opsets)
 
 
-@lru_cache(maxsize=32)
 def _session(
     node: bytes,
     types: tuple[tuple[str, Fact], ...],
@@ -64,6 +64,10 @@ def _session(
     return Session(as_model(nodes, types, max(opset, 7)), small=small)
 
 
+# Only small layers share a session. One that outlives large tensors keeps the heap from shrinking.
+_shared_session = lru_cache(maxsize=32)(_session)
+
+
 def feeds(operation: Operation) -> dict[str, Array]:
     return {f"in{i}": x for i, x in enumerate(operation.operands) if x is not None}
 
@@ -74,16 +78,29 @@ def run(operation: Operation, *cases: Windows | None, target: Framework | None =
     types = tuple((name, Fact(helper.np_dtype_to_tensor_dtype(x.dtype))) for name, x in fed.items())
     small = all(x.size < 2**16 for x in fed.values())
     node = anonymous(operation).SerializeToString()
-    result: Array = _session(
-        node, types, operation.opset, tuple(filter(None, cases)), target, small
-    ).run(fed)["out"]
+    make = _shared_session if small else _session
+    session = make(node, types, operation.opset, tuple(filter(None, cases)), target, small)
+    result: Array = session.run(fed)["out"]
     return result
+
+
+def bytes_to_compare(operation: Operation, windows: Windows) -> int:
+    """The memory that running a layer two ways takes, beside its operands."""
+    operands = tuple(UNKNOWN if x is None else of_array(x) for x in operation.operands)
+    taken, given = channels_of(operation.node, operands)
+    planes = prod(known(operands[0].shape) or ()) // max(prod(windows.sizes), 1)
+    output = Fact(shape=(1, planes * (given or 1) // (taken or 1), *windows.outputs))
+    working = working_bytes(operation.node, operands, output, rewritten=True)
+    return 2 * size_in_bytes(output) + working
 
 
 def shrunk(layer: Windows, like: Windows | None = None) -> Windows:
     """The same borders around a smaller middle, if the layer is too large to seed whole."""
     like = like or layer
-    side = int((limits.LAYER_CELLS / _CHANNELS) ** (1 / len(layer.axes)))
+    cells = limits.LAYER_CELLS / _CHANNELS
+    if layer.kind is Kind.DECONV:  # its working space grows with how much its windows overlap
+        cells /= max(1, prod(layer.kernel.size) / prod(layer.kernel.stride) / _CHANNELS)
+    side = int(cells ** (1 / len(layer.axes)))
     if max(prod(like.sizes), prod(like.outputs)) <= side ** len(layer.axes):
         return layer
     axes = []
@@ -113,4 +130,7 @@ def stand_in(
     if not layer.kind.pools:
         operands.append(seeded((_CHANNELS, _CHANNELS, *layer.kernel.size), "float32", 1))
     node = NodeProto(op_type=PLAIN_OPS[layer.kind], attribute=attributes)
-    return Operation(Node(node), operands, opset)
+    operation = Operation(Node(node), operands, opset)
+    if bytes_to_compare(operation, layer) > limits.TENSOR_MEMORY // 2:
+        raise CannotRun("even one such layer is over the budget")
+    return operation

@@ -27,15 +27,19 @@ def can_measure(claim: Claim) -> bool:
     )
 
 
-def measure(
-    claim: Claim, operation: Operation | None, why_seeded: str, pictures: bool
-) -> Confirmation:
-    """Without the operands that reach the layer, it runs on seeded ones."""
-    if operation:
-        try:
-            return replace(_measure(claim, operation, pictures), operands="activations")
-        except (CannotRun, CannotWrite) as error:
-            why_seeded = str(error)
+def on_activations(claim: Claim, operation: Operation, room: int, pictures: bool) -> Confirmation:
+    """Measure it on the operands that reach the layer, within `room` bytes. Raises CannotRun."""
+    sides = filter(None, (claim.finding.written, claim.finding.ported))
+    if any(alone.bytes_to_compare(operation, windows) > room for windows in sides):
+        raise CannotRun("its activations are too large for the memory budget")
+    try:
+        return replace(_measure(claim, operation, pictures), operands="activations")
+    except CannotWrite as error:
+        raise CannotRun(str(error)) from None
+
+
+def on_seeded_operands(claim: Claim, why_seeded: str, pictures: bool) -> Confirmation:
+    """Measure it on a small layer of the same geometry."""
     try:
         result = _measure(claim, None, pictures)
     except (CannotRun, CannotWrite) as error:
@@ -62,8 +66,10 @@ def _measure(claim: Claim, operation: Operation | None, pictures: bool) -> Confi
     if theirs:
         a, b = alone.run(operation, ours), alone.run(operation, theirs)
     else:
-        padded = [_with_borders(operation, claim, zeros) for zeros in (True, False)]
-        a, b = (alone.run(operation._replace(operands=[x]), ours) for x in padded)
+        a, b = (
+            alone.run(operation._replace(operands=[_with_borders(operation, claim, zeros)]), ours)
+            for zeros in (True, False)
+        )
         b = np.where(b == lowest(b.dtype), a, b)  # windows that hold nothing but padding
     return _compare(a, b, claim.layer.channels_last and operation.node.domain != "", pictures)
 
@@ -120,13 +126,11 @@ def _compare(ours: Array, theirs: Array, channels_last: bool, pictures: bool) ->
             "confirmed", f"{spell(ours.shape)} becomes {spell(theirs.shape)}", heat_map=heat
         )
     gap = measures.gap(ours, theirs)
-    figures = (gap.largest, gap.relative, gap.changed, heat)
-    if gap.changed:
-        return Confirmation("confirmed", None, None, *figures)
     return Confirmation(
-        "not-reproduced",
-        "these operands hide the difference; others will show it",
-        None,
-        *gap,
-        heat,
+        status="confirmed" if gap.changed else "not-reproduced",
+        note=None if gap.changed else "these operands hide the difference; others will show it",
+        max_abs_error=gap.largest,
+        relative_error=gap.relative,
+        changed_share=gap.changed,
+        heat_map=heat,
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from convcheck.graph.facts import Array
 from convcheck.results import HeatMap
 
 _HEAT_CELLS = 32
+_CHUNK = 2**18  # cells measured at a time, so that a large tensor is never copied whole
 
 
 class Gap(NamedTuple):
@@ -25,6 +28,13 @@ class Gap(NamedTuple):
 def tolerance(dtype: np.dtype[np.generic]) -> float:
     """What rounding can explain, relative to a tensor's largest value."""
     return 2e-3 if dtype == np.float16 else 1e-5
+
+
+def _chunks(*tensors: Array) -> Iterator[list[Array]]:
+    """The same cells of each tensor, a few at a time."""
+    flat = [tensor.reshape(-1) for tensor in tensors]
+    for start in range(0, tensors[0].size, _CHUNK):
+        yield [cells[start : start + _CHUNK] for cells in flat]
 
 
 def errors(ours: Array, theirs: Array) -> Array:
@@ -46,7 +56,7 @@ def scale(tensor: Array) -> float:
     largest = max(abs(float(tensor.min())), abs(float(tensor.max())))
     if largest < 1e38:
         return largest
-    return float(np.abs(tensor[np.abs(tensor) < 1e38]).max(initial=0))
+    return max(float(np.abs(x[np.abs(x) < 1e38]).max(initial=0)) for (x,) in _chunks(tensor))
 
 
 def rms(tensor: Array) -> float:
@@ -58,17 +68,25 @@ def rms(tensor: Array) -> float:
     return float((total / flat.size) ** 0.5)
 
 
-def gap(ours: Array, theirs: Array) -> Gap:
-    error, size = errors(ours, theirs), scale(ours)
-    largest = float(np.fmax.reduce(error, axis=None, initial=0))
-    same = np.count_nonzero(error <= tolerance(ours.dtype) * size)
-    return Gap(largest, size, 1 - same / error.size if error.size else 0.0)
+def gap(ours: Array, theirs: Array, allowed: float | None = None) -> Gap:
+    """`allowed` is the error that counts as no change; by default, what rounding explains."""
+    size, largest, same = scale(ours), 0.0, 0
+    allowed = tolerance(ours.dtype) * size if allowed is None else allowed
+    for a, b in _chunks(ours, theirs):
+        error = errors(a, b)
+        largest = float(np.fmax.reduce(error, initial=largest))
+        same += int(np.count_nonzero(error <= allowed))
+    return Gap(largest=largest, scale=size, changed=1 - same / ours.size if ours.size else 0.0)
 
 
-def cosine(ours: list[Array], theirs: list[Array]) -> float | None:
-    a, b = (np.concatenate([x.ravel() for x in side]).astype(np.float64) for side in (ours, theirs))
+def cosine(pairs: Iterable[tuple[Array, Array]]) -> float | None:
+    """Of the angle between all the first tensors together and all the second."""
+    sums = np.zeros(3)
     with np.errstate(all="ignore"):
-        value = float((a * b).sum() / np.sqrt((a * a).sum() * (b * b).sum()))
+        for chunks in (chunks for pair in pairs for chunks in _chunks(*pair)):
+            a, b = (cells.astype(np.float64) for cells in chunks)
+            sums += (a * b).sum(), (a * a).sum(), (b * b).sum()
+        value = float(sums[0] / np.sqrt(sums[1] * sums[2]))
     return value if np.isfinite(value) else None
 
 
@@ -80,12 +98,24 @@ def top1_agreement(ours: Array, theirs: Array) -> float | None:
     return float((a == b).mean())
 
 
+def _largest_errors(ours: Array, theirs: Array, for_nan: float, channel_axis: int) -> Array:
+    """The largest error over the channels at each place, taking a few channels at a time."""
+    if ours.ndim < 3:
+        return np.asarray(np.nan_to_num(errors(ours, theirs), nan=for_nan))
+    count = min(ours.shape[channel_axis], -(-ours.size // _CHUNK))
+    parts = zip(*(np.array_split(x, count, channel_axis) for x in (ours, theirs)), strict=True)
+    largest = (
+        np.nan_to_num(errors(a, b), nan=for_nan).max(channel_axis, keepdims=True) for a, b in parts
+    )
+    return np.asarray(reduce(np.maximum, largest))
+
+
 def heat_map(ours: Array, theirs: Array, channels_last: bool = False) -> HeatMap | None:
     """Errors over the last two spatial axes. A cell that only one tensor has is the hottest."""
     if ours.ndim != theirs.ndim or not ours.size or not theirs.size:
         return None
     shared = tuple(map(slice, np.minimum(ours.shape, theirs.shape)))
-    error = np.nan_to_num(errors(ours[shared], theirs[shared]), nan=scale(ours))
+    error = _largest_errors(ours[shared], theirs[shared], scale(ours), -1 if channels_last else 1)
     missing = [(0, abs(m - n)) for m, n in zip(ours.shape, theirs.shape, strict=True)]
     error = np.pad(error, missing or 0, constant_values=error.max() or 1)
     if channels_last and error.ndim > 2:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convcheck.errors import ConvcheckError, about
-from convcheck.files import relative, write_text
+from convcheck.files import relative
+from convcheck.outputs import write_text
 from convcheck.results import Finding, ModelResult
 
 VERSION = 1

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from fnmatch import fnmatchcase, translate
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from convcheck import request
 from convcheck.errors import ConvcheckError, about, unknown
-from convcheck.files import relative
 from convcheck.frameworks import framework
+from convcheck.gate import globs
 from convcheck.results import Finding, Severity
 from convcheck.rules.registry import RULES
 
@@ -68,30 +68,46 @@ class Settings:
         return replace(base, **chosen)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Config:
-    folder: Path = Path()
+    """One configuration file. Its globs are relative to its folder."""
+
+    file: Path = Path("convcheck.toml")
     settings: Settings = field(default_factory=Settings)
     models: Mapping[str, Settings] = field(default_factory=dict)  # by glob; later ones win
     exclude: tuple[str, ...] = ()
 
+    def tables_for(self, path: Path) -> list[str]:
+        """The globs of the `models` tables that apply to a model."""
+        return [glob for glob in self.models if globs.matches(glob, self.file.parent, path)]
+
     def for_model(self, path: Path) -> Settings:
         settings = self.settings
-        for glob, section in self.models.items():
-            if self._matches(path, glob):
-                settings = section.over(settings)
+        for glob in self.tables_for(path):
+            settings = self.models[glob].over(settings)
         return settings
 
     def excludes(self, path: Path) -> bool:
-        return any(self._matches(path, glob) for glob in self.exclude)
+        return any(globs.matches(glob, self.file.parent, path) for glob in self.exclude)
 
-    def _matches(self, path: Path, glob: str) -> bool:
-        """A glob may name the file or a folder above it; with no slash, at any depth."""
-        parts = relative(path, self.folder).split("/")
-        glob = glob.replace("\\", "/").removeprefix("./").rstrip("/")
-        pattern = re.compile(translate(glob.replace("**/", "*")))
-        prefixes = ["/".join(parts[: end + 1]) for end in range(len(parts))]
-        return any(map(pattern.match, prefixes if "/" in glob else parts))
+    @cached_property
+    def idle_tables(self) -> list[str]:
+        """The globs of `models` tables that match no file on disk."""
+        return globs.unmatched(self.models, self.file.parent)
+
+    @cached_property
+    def idle_excludes(self) -> list[str]:
+        """The globs in `exclude` that match nothing on disk."""
+        return globs.unmatched(self.exclude, self.file.parent)
+
+    def refuse_misspelt_table(self, path: Path) -> None:
+        """A model with no table, beside a table with no model, would pass on the wrong settings."""
+        if self.models and not self.tables_for(path) and self.idle_tables:
+            glob, nearest = globs.nearest(self.idle_tables, self.file.parent, path)
+            raise ConvcheckError(
+                f"{self.file}: the models table '{glob}' matches no file, and {path} has no table;"
+                f" did you mean '{nearest}'?"
+            )
 
 
 def load(path: Path) -> Config | None:
@@ -105,8 +121,19 @@ def load(path: Path) -> Config | None:
             raise ConvcheckError(f"not valid TOML: {error}") from None
         tools = table.get("tool")
         if isinstance(tools, dict) and "convcheck" in tools:
+            _refuse_settings_outside_the_section(table, path)
             return parse(_typed(tools, "convcheck", dict) or {}, path)
         return None if path.name == "pyproject.toml" else parse(table, path)
+
+
+def _refuse_settings_outside_the_section(table: Mapping[str, Any], path: Path) -> None:
+    """Only one of the two places would be read. In other files, other keys are other tools'."""
+    for key in table:
+        if key in _TOP_KEYS or (key != "tool" and path.name == "convcheck.toml"):
+            raise ConvcheckError(
+                f"it has both the top-level key '{key}' and [tool.convcheck];"
+                " keep all the settings in one of the two"
+            )
 
 
 def candidates(folder: Path) -> Iterator[Path]:
@@ -129,7 +156,7 @@ def parse(table: Mapping[str, Any], path: Path) -> Config:
         for glob in sections
     }
     return Config(
-        path.parent,
+        path,
         _settings(table, _TOP_KEYS, path, path.name),
         models,
         _strings(table, "exclude") or (),

@@ -46,7 +46,10 @@ class Gate:
         return next(filter(None, map(self._load_config, files)), Config())
 
     def settings(self, path: Path) -> Settings:
-        return self.flags.over(self._config_in(path.parent).for_model(path))
+        found = self._config_in(path.parent)
+        if path.is_file():
+            found.refuse_misspelt_table(path)
+        return self.flags.over(found.for_model(path))
 
     def excludes(self, path: Path) -> bool:
         return self._config_in(path.parent).excludes(path)
@@ -107,6 +110,13 @@ class Gate:
             for ignore, used in self._used.items()
             if not used
         ]
+        for found in dict.fromkeys(self._config_in(path.parent) for path in paths):
+            idle = {"models table": found.idle_tables, "exclude": found.idle_excludes}
+            notes += [
+                f"The {kind} '{glob}' ({found.file.name}) matches nothing."
+                for kind, globs in idle.items()
+                for glob in globs
+            ]
         if self.write_baseline:
             baselines = [baseline.write(self.write_baseline, results)] * len(results)
             notes.append(f"Wrote the baseline {self.write_baseline}.")

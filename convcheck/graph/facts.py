@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from math import prod
 from typing import Any
 
@@ -69,6 +70,14 @@ def as_array(fact: Fact) -> Array:
 def as_type(fact: Fact) -> TypeProto:
     # An unknown type must not stop a shape from passing through.
     return helper.make_tensor_type_proto(fact.dtype or TensorProto.FLOAT, fact.shape)
+
+
+def stored_bytes(tensor: TensorProto) -> int:
+    """The length of a tensor's raw data. Types of under eight bits are packed."""
+    dtype = numpy_type(tensor.data_type)
+    packed = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)
+    bits = int(packed[1]) if packed else 8 * dtype.itemsize
+    return -(-prod(tensor.dims) * bits // 8)
 
 
 def size_in_bytes(fact: Fact) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -31,15 +31,47 @@ def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
 
 
-def tensors_in(graph: GraphProto) -> Iterator[TensorProto]:
-    """Every stored tensor: initializers and the values of Constant nodes, at any depth."""
-    yield from graph.initializer
-    for node in graph.node:
+def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes and those of their subgraphs, at any depth."""
+    for node in nodes:
+        yield node
         for attribute in node.attribute:
-            if attribute.type == AttributeProto.TENSOR:
-                yield attribute.t
-            elif attribute.type == AttributeProto.GRAPH:
-                yield from tensors_in(attribute.g)
+            if attribute.HasField("g"):
+                yield from nodes_in(attribute.g.node)
+
+
+def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor that a model stores: in its graphs at any depth, and in its functions."""
+    yield from tensors_in_graph(model.graph)
+    for function in model.functions:
+        yield from _tensors_in_attributes(function.attribute_proto)
+        for node in function.node:
+            yield from _tensors_in_attributes(node.attribute)
+    for training in model.training_info:
+        yield from tensors_in_graph(training.initialization)
+        yield from tensors_in_graph(training.algorithm)
+
+
+def tensors_in_graph(graph: GraphProto) -> Iterator[TensorProto]:
+    """A graph's initializers and the tensors in its nodes' attributes, at any depth."""
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from _tensors_in_attributes(node.attribute)
+
+
+def _tensors_in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+    for attribute in attributes:
+        kind = attribute.type
+        if kind == AttributeProto.TENSOR and attribute.HasField("t"):
+            yield attribute.t
+        elif kind == AttributeProto.GRAPH:
+            yield from tensors_in_graph(attribute.g)
+        elif kind == AttributeProto.TENSORS:
+            yield from attribute.tensors
+        elif kind == AttributeProto.SPARSE_TENSOR:
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
 
 
 class Node:
@@ -72,7 +104,10 @@ class Node:
 
     def reads(self) -> set[str]:
         """Its inputs, and the outer tensors that its subgraphs use."""
-        return {*filter(None, self.inputs)}.union(*(body.borrowed for body in self.bodies.values()))
+        names = {*filter(None, self.inputs)}
+        for body in self.bodies.values():
+            names |= body.borrowed
+        return names
 
     def malformed(self, reason: str) -> ConvcheckError:
         return ConvcheckError(f"node '{self.name}' ({self.op}) is malformed: {reason}")
@@ -156,6 +191,28 @@ class Scope:
             self.nodes = list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             raise error.args[1][0].malformed("it is part of a cycle") from None
+
+    @cached_property
+    def running_order(self) -> list[Node]:
+        """The nodes in order, except that one which only prepares weights waits for its reader.
+
+        Quantisers put every weight's DequantizeLinear first, where all would be in memory at once.
+        """
+        constant, preparing = set(self.constants), set()
+        for node in self.nodes:
+            if node.reads() <= constant:
+                constant.update(node.outputs)
+                preparing.add(node)
+        last = len(self.nodes)
+        first_read: dict[str, int] = {}
+        turns = {}
+        for turn, node in reversed(list(enumerate(self.nodes))):
+            if node in preparing:
+                turn = min((first_read.get(name, last) for name in node.outputs), default=last)
+            turns[node] = turn
+            for name in node.reads():
+                first_read[name] = min(turn, first_read.get(name, last))
+        return sorted(self.nodes, key=turns.__getitem__)
 
     def walk(self) -> Iterator[tuple[Scope, Node]]:
         """Every node at any depth, in running order."""

@@ -47,6 +47,12 @@ def schema_of(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | N
         return None
 
 
+def last_changed_in(domain: str, op_type: str, version: int) -> int:
+    """The opset that gave an operator the meaning it has at `version`; 0 if onnx lacks it."""
+    schema = schema_of(domain, op_type, version)
+    return schema.since_version if schema else 0
+
+
 def infer(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
     """What follows for a node's outputs from its operands. Raises DoesNotFit."""
     if node.op in FOLDED_OPS:
@@ -264,8 +270,13 @@ def _stft(node: Node, operands: Facts) -> Fact | None:
 
 
 def _retyped(position: int, default: int) -> _Rule:
-    """The first operand's shape, with the type of the operand at `position`."""
-    return lambda node, x: Fact(x[position].dtype if node.input(position) else default, x[0].shape)
+    """The first operand's shape, with the node's `output_dtype` or the type of another operand."""
+
+    def rule(node: Node, operands: Facts) -> Fact:
+        implied = operands[position].dtype if node.input(position) else default
+        return Fact(int(node.attributes.get("output_dtype") or implied), operands[0].shape)
+
+    return rule
 
 
 def _on_quantised(rule: _Rule, data: slice) -> _Rule:

@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from convcheck.errors import ConvcheckError
 from convcheck.files import first_bytes
+from convcheck.readers import foreign
 from convcheck.readers.model import Model
 from convcheck.readers.onnx import read_onnx
 from convcheck.request import Request
@@ -33,19 +34,19 @@ def format_of(source: Source) -> str:
     head = first_bytes(path)
     if head[4:8] == b"TFL3":
         return "tflite"
+    if suffix in (".keras", ".h5", ".hdf5") and not head.startswith(b"\x1f\x8b"):
+        return "tensorflow"
+    if description := foreign.describe(path, head):
+        raise ConvcheckError(description)
     if suffix == ".tflite":
         raise ConvcheckError("not a TFLite model")
     if suffix == ".caffemodel":
         raise ConvcheckError(
             "these are Caffe weights; name the prototxt, and give them as --weights"
         )
-    if (
-        suffix in (".keras", ".h5", ".hdf5")
-        or path.name == "saved_model.pb"
-        or (suffix == ".pb" and head[0] != 8)
-    ):
+    if path.name == "saved_model.pb" or (suffix == ".pb" and head[0] != 8):
         return "tensorflow"
-    return "caffe" if suffix in _TEXT_SUFFIXES and not head.startswith((b"PK", b"\x80")) else "onnx"
+    return "caffe" if suffix in _TEXT_SUFFIXES else "onnx"
 
 
 def read(source: Source, weights: FilePath | None = None, request: Request | None = None) -> Model:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -22,11 +22,22 @@ class Operation(NamedTuple):
 
 @dataclass
 class Observation:
-    """What one run of the whole model showed."""
+    """What a run of the model, or one piece of a run, showed."""
 
     shapes: dict[Key, Shape] = field(default_factory=dict)
     tensors: dict[str, Array] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
+    carried_bytes: int = 0  # what the run holds for its later pieces
+
+    @classmethod
+    def joined(cls, pieces: Iterable[Observation]) -> Observation:
+        """All that the pieces of one run showed."""
+        whole = cls()
+        for piece in pieces:
+            whole.shapes |= piece.shapes
+            whole.tensors |= piece.tensors
+            whole.outputs |= piece.outputs
+        return whole
 
 
 class Model(ABC):
@@ -51,17 +62,17 @@ class Model(ABC):
 
     @abstractmethod
     def observe(
-        self,
-        trace: Trace,
-        feeds: Mapping[str, Array],
-        watched: Sequence[Layer],
-        also: Sequence[str] = (),
-    ) -> Observation:
-        """Run once, keeping the watched layers' operands and `also`. Raises CannotRun."""
+        self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str]
+    ) -> Iterator[Observation]:
+        """Run once, in pieces whose tensors are dropped as the next starts. Raises CannotRun."""
 
     @abstractmethod
-    def operation(self, layer: Layer, seen: Observation) -> Operation | None:
-        """A watched layer with the operands that reached it, if the run could keep them."""
+    def computed_operands(self, layer: Layer) -> list[str]:
+        """The tensors that a run must give before a layer can be run alone."""
+
+    @abstractmethod
+    def operation(self, layer: Layer, tensors: Mapping[str, Array]) -> Operation | None:
+        """A layer with the operands that reached it, if it can be run alone."""
 
     def where_size_is_lost(self, layer: Layer, trace: Trace) -> str:
         """Words that follow "its size is unknown"."""

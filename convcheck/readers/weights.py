@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from math import prod
 from pathlib import Path, PureWindowsPath
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from convcheck.errors import ConvcheckError
-from convcheck.graph.facts import Array, numpy_type
+from convcheck.files import LFS_POINTER, is_lfs_pointer
+from convcheck.graph.facts import Array, stored_bytes
 from convcheck.graph.nodes import tensors_in
 from convcheck.readers.wire import Span
+from convcheck.runtimes import CannotRun
 
 OWN_FILE = "\0file"  # locations that no real file can have
 IN_MEMORY = "\0memory"
@@ -54,7 +55,10 @@ class Weights:
             path = next(filter(Path.exists, found), found[0])
             if any(map(path.is_relative_to, homes)):
                 self.files[location] = path
-                self.missing += [location] * (not path.is_file())
+                if not path.is_file():
+                    self.missing.append(location)
+                elif is_lfs_pointer(path):
+                    raise ConvcheckError(f"its external data '{location}' is {LFS_POINTER}")
                 return
         raise ConvcheckError(f"its external data '{location}' lies outside the model's folder")
 
@@ -62,18 +66,20 @@ class Weights:
     def folder(self) -> Path | None:
         """One folder above all the files, for onnxruntime to find them from."""
         parents = [path.parent for path in self.files.values()]
+        if len({parent.anchor for parent in parents}) > 1:
+            raise CannotRun("its weights are on several drives, where onnxruntime cannot find them")
         return Path(os.path.commonpath(parents)) if parents else None
 
     def length(self, tensor: TensorProto) -> int:
         """In bytes, of a tensor that is a reference."""
         where = reference(tensor)
         if where["location"] == IN_MEMORY:
-            return prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
+            return stored_bytes(tensor)
         offset, stated = where.get("offset") or "0", where.get("length")
         if not re.fullmatch("[0-9]{1,36}", offset + (stated or "")):
             raise ConvcheckError(f"the external data of '{tensor.name}' has a bad offset or length")
         room = self.files[where["location"]].stat().st_size - int(offset)
-        length = int(stated or room)
+        length = int(stated or 0) or stored_bytes(tensor)  # the length is optional
         if not 0 <= length <= room:
             raise ConvcheckError(f"its external data '{where['location']}' is truncated")
         return length
@@ -99,7 +105,7 @@ class Weights:
         """The model, changed to hold all its tensors."""
         if self.missing:
             raise ConvcheckError(f"its external data '{self.missing[0]}' is missing")
-        for tensor in tensors_in(model.graph):
+        for tensor in tensors_in(model):
             self.embed(tensor)
         return model
 
@@ -107,4 +113,7 @@ class Weights:
         whole = TensorProto()
         whole.CopyFrom(tensor)
         self.embed(whole)
-        return numpy_helper.to_array(whole)
+        try:
+            return numpy_helper.to_array(whole)
+        except ValueError:
+            raise CannotRun(f"the data of '{tensor.name}' does not fill its shape") from None

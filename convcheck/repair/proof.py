@@ -1,58 +1,87 @@
-"""Runs the model before and after, so that a wrong edit is never written."""
+"""Runs the fixed model, as it was written, beside the original. A wrong one is never kept."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
+from onnx import ModelProto
+
+from convcheck import limits
 from convcheck.confirm import alone, inputs, measures
 from convcheck.errors import ConvcheckError
 from convcheck.geometry import Framework, Windows
 from convcheck.graph.facts import Array
 from convcheck.layers import Layer, Shapes, spell
 from convcheck.readers.model import Observation
-from convcheck.readers.onnx import running
+from convcheck.readers.onnx import read_onnx, running
 from convcheck.readers.onnx.model import OnnxModel
+from convcheck.repair.lockstep import FixedModelFails, Lockstep, agree
 from convcheck.results import Proof
 from convcheck.rules.judging import Judgement
-from convcheck.runtimes import CannotRun, OverBudget
+from convcheck.runtimes import CannotRun
+from convcheck.runtimes.onnxruntime import Session
 from convcheck.sizes.sweep import Line
 
-_LAYER_SIZES = 6
+_LAYER_SIZES = 6  # at which a layer is proved alone
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
-# Relative to a tensor's largest value. Rounding grows on its way through a model.
-_TOLERANCES = {"integer": 1 / 32, "half": 1e-2, "single": 1e-4}
+_MAGNIFIED = (
+    "On the same input, each edited layer is within rounding of the original. The rest of the"
+    " model magnifies that, as when a value falls to the other side of a quantisation step."
+)
+
+
+class Stored(NamedTuple):
+    """An ONNX model as it was read, and as the user holds it."""
+
+    model: OnnxModel
+    source: Path | ModelProto
 
 
 @dataclass
 class Prover:
-    before: OnnxModel
-    after: OnnxModel
+    """Gathers the proofs that a fixed model computes what the original does."""
+
+    before: OnnxModel  # the original, at the sizes that were asked for
+    original: Stored | None  # None for a Caffe net
+    fixed: Path | ModelProto
     written: Mapping[Layer, Sequence[Windows]]
     proofs: list[Proof] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    follows_text: bool = False  # onnxruntime computes the original otherwise, or refuses it
-    blind: bool = False  # an edited layer gave NaN or one value throughout, which proves nothing
+    _follows_text: bool = False  # onnxruntime computes the original otherwise, or refuses it
+    _shown: set[str] = field(default_factory=set)  # edited tensors that a whole run has proved
+    _session: Session | None = None  # of the file, as a user loads it
+
+    @cached_property
+    def after(self) -> OnnxModel:
+        return read_onnx(self.fixed)
 
     def prove(self, judged: Judgement, target: Framework) -> None:
         """Raises ConvcheckError if the two models differ."""
+        self._load_file()
         try:
             if any(node.op.startswith(_RANDOM_OPS) for _, node in self.before.nodes.values()):
                 raise CannotRun("it draws random numbers")
             for shapes in _sizes(judged):
                 self.proofs.append(self._whole(shapes))
+        except FixedModelFails as error:
+            raise _refusal(f"does not run ({error})") from None
         except CannotRun as error:
             if not self.proofs:
                 self.notes.append(f"The whole model was not run, as {error}.")
         unseen = (
-            tuple(c)
-            for layer, c in self.written.items()
-            if layer.scope or self.blind or not self.proofs
+            tuple(cases)
+            for layer, cases in self.written.items()
+            if cases and (layer.scope or layer.key[1] not in self._shown)
         )
-        if errors := [_alone(cases, target) for cases in dict.fromkeys(unseen) if cases]:
-            self.proofs.append(Proof(None, *max(errors)))
-        if self.follows_text:
+        if errors := [_alone(cases, target) for cases in dict.fromkeys(unseen)]:
+            largest, relative = max(errors)
+            self.proofs.append(Proof(inputs=None, max_abs_error=largest, relative_error=relative))
+        if self._follows_text:
             named = (c.layer.name for c in judged.claims if c.finding.rule == "runtime-dependent")
             self.notes.append(
                 f"onnxruntime refuses {', '.join(named) or 'the original'} or computes it otherwise"
@@ -60,54 +89,93 @@ class Prover:
             )
 
     def _whole(self, shapes: Shapes) -> Proof:
+        """Prove each edit on the original's tensors, then the outputs from end to end."""
         before = self.before.at(shapes)
         feeds = inputs.feeds(before.inputs, shapes, {})
-        # The outputs alone could hide a wrong edit, so each edited layer's own is compared too.
+        where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
+        expected = self._prove_edits(before, feeds)
+        if expected is None:
+            raise _refusal(f"gives other values at {where}")
+        actual = self._run_file(feeds)
+        if actual is None or not agree(expected, actual, before.precision):
+            # The edits are right, so the file is too if it gives what they give.
+            edited = self._run_after(feeds, expected)
+            if actual is not None and not agree(edited, actual, before.precision):
+                raise _refusal(f"gives other values at {where} once it is loaded from disk")
+            actual = edited
+            if not agree(expected, actual, before.precision) and _MAGNIFIED not in self.notes:
+                self.notes.append(_MAGNIFIED)
+        gaps = [
+            measures.gap(y, actual[name])
+            for name, y in expected.items()
+            if y.dtype.kind in "biuf" and y.shape == actual[name].shape
+        ]
+        return Proof(
+            inputs=shapes,
+            max_abs_error=max((gap.largest for gap in gaps), default=0),
+            relative_error=max((gap.relative or 0 for gap in gaps), default=0),
+        )
+
+    def _prove_edits(
+        self, before: OnnxModel, feeds: Mapping[str, Array]
+    ) -> dict[str, Array] | None:
+        """The original's outputs, or None if an edit changes some value."""
         made = self.after.root.producers
-        names = [layer.key[1] for layer in self.written if not layer.scope and layer.key[1] in made]
+        edited = {
+            layer.key[1] for layer in self.written if not layer.scope and layer.key[1] in made
+        }
+        # An ONNX model means what onnxruntime makes of it, or failing that, what the text says.
+        for as_stored in (True, False) if self.original else (False,):
+            runs = Lockstep(before, self.after, feeds, edited, as_stored)
+            try:
+                same = runs.compare()
+            except CannotRun:
+                if not as_stored:
+                    raise
+                continue
+            if same:
+                self._follows_text |= bool(self.original) and not as_stored
+                self._shown |= runs.shown
+                return runs.outputs
+        return None
 
-        def run(model: OnnxModel, as_stored: bool) -> Observation:
-            return running.run(model, model.trace([shapes]), feeds, names, as_stored=as_stored)
+    def _run_after(self, feeds: Mapping[str, Array], held: Mapping[str, Array]) -> dict[str, Array]:
+        trace = self.after.trace([{name: x.shape for name, x in feeds.items()}])
+        budget = limits.TENSOR_MEMORY - 2 * sum(y.nbytes for y in held.values())
+        pieces = running.run(self.after, trace, feeds, (), as_stored=True, budget=budget)
+        return Observation.joined(pieces).outputs
 
+    def _load_file(self) -> None:
         try:
-            ours = run(before, as_stored=before.native is None)
-        except CannotRun:
-            ours, self.follows_text = run(before, as_stored=False), True
-        try:
-            theirs = run(self.after, as_stored=True)
-        except OverBudget:
-            raise
+            self._session = Session(self.fixed, long=True) if isinstance(self.fixed, Path) else None
         except CannotRun as error:
-            raise _refusal(f"does not run ({error})") from None
-        if not self._agree(ours, theirs):
-            ours, self.follows_text = run(before, as_stored=False), True
-            if not self._agree(ours, theirs):
-                where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
-                raise _refusal(f"gives other values at {where}")
-        edited = (ours.tensors[name] for name in names if name in ours.tensors)
-        self.blind |= any(x.size > 1 and not x.min() < x.max() for x in edited)
-        gaps = [measures.gap(*pair) for pair in _pairs(ours.outputs, theirs.outputs)]
-        largest = max((gap.largest for gap in gaps), default=0)
-        return Proof(shapes, largest, max((gap.relative or 0 for gap in gaps), default=0))
+            self._excuse(error, None)
 
-    def _agree(self, ours: Observation, theirs: Observation) -> bool:
-        allowed = _TOLERANCES[self.before.precision]
-        for a, b in (*_pairs(ours.outputs, theirs.outputs), *_pairs(ours.tensors, theirs.tensors)):
-            if a.shape != b.shape or not measures.errors(a, b).max(
-                initial=0
-            ) <= allowed * measures.scale(a):
-                return False
-        return True
+    def _run_file(self, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
+        """The outputs of the file as a user loads it, with nothing of convcheck's in between."""
+        try:
+            return self._session.run(feeds) if self._session else None
+        except CannotRun as error:
+            self._excuse(error, feeds)
+            return None
+
+    def _excuse(self, failure: CannotRun, feeds: Mapping[str, Array] | None) -> None:
+        """Let the file fail to load, or to run on `feeds`, only if the original fails too."""
+        self._session = None
+        try:
+            if self.original:
+                session = Session(self.original.source, long=True)
+                shapes = {name: x.shape for name, x in (feeds or {}).items()}
+                if feeds and self.original.model.is_declared_size(shapes):
+                    session.run(feeds)
+        except CannotRun as error:
+            self.notes.append(f"Neither file runs as it stands. Of the original, {error}.")
+        else:
+            raise _refusal(f"does not run once it is loaded from disk ({failure})")
 
 
 def _refusal(reason: str) -> ConvcheckError:
     return ConvcheckError(f"the fixed model {reason}, so nothing was written")
-
-
-def _pairs(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> list[tuple[Array, Array]]:
-    return [
-        (a, theirs[name]) for name, a in ours.items() if name in theirs and a.dtype.kind in "biuf"
-    ]
 
 
 def _sizes(judged: Judgement) -> Iterator[Shapes]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
 from onnx import GraphProto, ModelProto, TensorProto
 
-from convcheck import files
 from convcheck.errors import ConvcheckError
-from convcheck.graph.nodes import tensors_in
+from convcheck.graph.nodes import tensors_in, tensors_in_graph
 from convcheck.readers import wire
 from convcheck.readers.weights import IN_MEMORY, OWN_FILE, Weights, refer, reference
 
@@ -18,34 +16,28 @@ _LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
 _ALIGNMENT = 4096  # so that runtimes can map each tensor
 
 
-def data_file(output: Path) -> Path:
-    return output.with_name(f"{output.name}.data")
-
-
-def save(skeleton: ModelProto, weights: Weights, output: Path) -> None:
-    """What was external data stays so, in one file beside the output."""
+def save(skeleton: ModelProto, weights: Weights, output: Path, data_name: str) -> None:
+    """What was external data stays so, in one file of that name beside the output."""
     if weights.missing:
         raise ConvcheckError(f"its external data '{weights.missing[0]}' is missing")
     model = ModelProto()
     model.CopyFrom(skeleton)
-    referred = [tensor for tensor in tensors_in(model.graph) if reference(tensor)]
+    referred = [tensor for tensor in tensors_in(model) if reference(tensor)]
     inline = [t for t in referred if reference(t)["location"] in (OWN_FILE, IN_MEMORY)]
     too_large = sum(map(weights.length, inline)) > _LARGEST_FILE
     external = [
         t for t in referred if too_large or reference(t)["location"] not in (OWN_FILE, IN_MEMORY)
     ]
-    with ExitStack() as stack:
-        # Neither file appears until both are whole, and the model comes last.
-        scratch = stack.enter_context(files.replacing(output))
-        if external:
-            with stack.enter_context(files.replacing(data_file(output))).open("wb") as file:
-                for tensor in external:
-                    start = file.seek(-file.tell() % _ALIGNMENT, 1)
-                    file.writelines(weights.chunks(tensor))
-                    tensor.ClearField("external_data")
-                    refer(tensor, data_file(output).name, wire.Span(start, file.tell()))
-        with scratch.open("wb") as file:
-            _write_model(file, model, weights, data_file(output).name if external else None)
+    if external:
+        with output.with_name(data_name).open("wb") as file:
+            for tensor in external:
+                start = file.seek(-file.tell() % _ALIGNMENT, 1)
+                file.writelines(weights.chunks(tensor))
+                tensor.ClearField("external_data")
+                refer(tensor, data_name, wire.Span(start, file.tell()))
+            file.truncate()  # the last tensor may be empty
+    with output.open("wb") as file:
+        _write_model(file, model, weights, data_name if external else None)
 
 
 def _write_model(file: BinaryIO, model: ModelProto, weights: Weights, external: str | None) -> None:
@@ -71,7 +63,7 @@ def _write_model(file: BinaryIO, model: ModelProto, weights: Weights, external: 
     rest = GraphProto()
     rest.CopyFrom(graph)
     rest.ClearField("initializer")
-    for tensor in tensors_in(rest):
+    for tensor in tensors_in_graph(rest):
         if reference(tensor).get("location", external) != external:
             weights.embed(tensor)
     body = rest.SerializeToString()

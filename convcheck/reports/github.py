@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from convcheck.files import relative
+from convcheck.files import in_repository
 from convcheck.reports import phrases
-from convcheck.reports.sarif import repository_root
 from convcheck.results import Run
 
 
@@ -20,10 +19,9 @@ def _command(level: str, text: str, **properties: str) -> str:
 
 
 def render(run: Run) -> str:
-    root = repository_root()
     lines: dict[str, list[str]] = {"unreadable": [], "error": [], "warning": []}
     for model in run.models:
-        file = relative(model.path, root)
+        file = in_repository(model.path)
         if model.error is not None:
             lines["unreadable"].append(
                 _command("error", model.error, file=file, title="unreadable")

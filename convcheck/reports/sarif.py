@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from convcheck import __version__
-from convcheck.files import relative
+from convcheck.files import in_repository
 from convcheck.reports import phrases
 from convcheck.reports.json import dumps
 from convcheck.results import Run
@@ -26,15 +26,15 @@ _UNREADABLE = Rule(
 )
 
 
-def repository_root() -> Path:
-    here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+def _uri(model: str) -> str:
+    path = Path(in_repository(model))
+    return path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
 
 
 def render(run: Run) -> str:
-    rules, root, results, failures = [*RULES.values(), _UNREADABLE], repository_root(), [], []
+    rules, results, failures = [*RULES.values(), _UNREADABLE], [], []
     for model in run.models:
-        uri = quote(os.fsencode(relative(model.path, root)))
+        uri = _uri(model.path)
         if model.error is not None:
             text = phrases.printable(f"{model.path}: {model.error}")
             results.append(_result(_UNREADABLE.name, "error", text, uri))

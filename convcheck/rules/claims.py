@@ -12,7 +12,7 @@ from convcheck.results import Finding, Severity
 from convcheck.rules.registry import RULES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Claim:
     finding: Finding
     layer: Layer

@@ -26,34 +26,50 @@ def _library() -> ModuleType:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # for a caller who had loaded it already
     library: ModuleType = onnxruntime
     return library
 
 
 class Session:
+    """A model loaded on the CPU, to be run just as it is written."""
+
     def __init__(
-        self, model: ModelProto, folder: Path | None = None, *, small: bool = False
+        self,
+        model: ModelProto | Path,
+        folder: Path | None = None,
+        *,
+        small: bool = False,
+        long: bool = False,
     ) -> None:
-        """`folder` holds the model's external data. A `small` model is not worth a thread pool."""
+        """`folder` holds a proto's external data.
+
+        A `small` model is not worth a thread pool. A `long` one makes so many tensors that their
+        memory must be reused, from an arena that lasts as long as its outputs.
+        """
         library = _library()
         options = library.SessionOptions()
         options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The graph's own order, with each Shape at once. The default order leaves every Shape to
+        # the end, which keeps every tensor alive until then.
+        options.execution_order = library.ExecutionOrder.PRIORITY_BASED
         options.log_severity_level = 4
         options.intra_op_num_threads = int(small)
         # Each session runs once or twice, so nothing that pays off over many runs is worth memory.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.enable_cpu_mem_arena, options.enable_mem_pattern = long, False
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if folder:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(folder))
-        self._outputs = [value.name for value in model.graph.output]
         try:
+            content = str(model) if isinstance(model, Path) else model.SerializeToString()
             self._session = library.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+                content, options, ["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # its exceptions share no base class
             raise CannotRun(_refusal(error)) from None
+        self._outputs = [value.name for value in self._session.get_outputs()]
 
     def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
         options = _library().RunOptions()

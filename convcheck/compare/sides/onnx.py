@@ -12,10 +12,11 @@ from convcheck.compare.sides import quantised
 from convcheck.compare.sides.side import Side
 from convcheck.compare.steps import Grid, Recipe, Recording, Role, Step, role_of
 from convcheck.geometry import Windows
-from convcheck.graph.facts import Array
+from convcheck.graph.facts import Array, size_in_bytes
 from convcheck.graph.nodes import Node
 from convcheck.layers import Shapes, Trace
 from convcheck.readers.caffe.model import CaffeModel
+from convcheck.readers.model import Observation
 from convcheck.readers.onnx import running
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.runtimes import CannotRun
@@ -92,14 +93,17 @@ def _run(
     wanted = [
         name for node in nodes for name in node.outputs if name in read or name == node.output
     ]
+    kept = sum(size_in_bytes(trace.tensors["", name][0]) for name in wanted)
+    if kept > limits.DIFF_MEMORY:
+        raise CannotRun(f"its tensors are over the budget of {limits.DIFF_MEMORY / 2**30:g} GiB")
     run = partial(running.run, model, trace, feeds, wanted, budget=limits.DIFF_MEMORY)
     try:
-        tensors = run(as_stored=model.native is None).tensors
+        tensors = Observation.joined(run(as_stored=model.native is None)).tensors
     except CannotRun:
-        tensors = run().tensors
+        tensors = Observation.joined(run()).tensors
     if not tensors.keys() >= set(wanted):
         raise CannotRun(f"its tensors are over the budget of {limits.DIFF_MEMORY / 2**30:g} GiB")
-    return tensors
+    return {**feeds, **tensors}
 
 
 def _recipe(

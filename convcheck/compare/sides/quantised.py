@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from convcheck.compare.steps import Grid, Step
 from convcheck.graph.facts import Array, numpy_type
@@ -30,7 +30,11 @@ def grid_at(model: OnnxModel, node: Node, at: int) -> Grid | None:
         or (zero and numpy_type(zero.data_type).kind not in "iu")
     ):
         return None
-    zero_point = model.weights.read(zero) if zero else np.zeros((), np.uint8)
+    stated = node.attributes.get("output_dtype") if node.op == "QuantizeLinear" else None
+    dtype = numpy_type(stated or TensorProto.UINT8)
+    if dtype.kind not in "iu":
+        return None
+    zero_point = model.weights.read(zero) if zero else np.zeros((), dtype)
     return Grid(model.weights.read(scale).item(), zero_point.item(), zero_point.dtype.name)
 
 

@@ -8,13 +8,13 @@ from onnx import ModelProto
 
 from convcheck.errors import ConvcheckError
 from convcheck.graph.nodes import opsets_of
-from convcheck.readers.onnx import skeleton, upgrade
+from convcheck.readers.onnx import functions, skeleton, upgrade
 from convcheck.readers.onnx.model import OnnxModel
 from convcheck.readers.weights import Weights
 
 
 def from_proto(proto: ModelProto, weights: Weights) -> OnnxModel:
-    return OnnxModel(upgrade.inlined(proto), weights, source=proto)
+    return OnnxModel(functions.inlined(proto), weights, source=proto)
 
 
 def read_onnx(source: Path | ModelProto) -> OnnxModel:

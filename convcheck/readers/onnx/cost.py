@@ -2,53 +2,68 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from math import prod
 from typing import TYPE_CHECKING
 
 from convcheck import limits
 from convcheck.geometry import Kind
 from convcheck.graph.facts import size_in_bytes
+from convcheck.graph.memory import working_bytes
 from convcheck.graph.window_ops import WINDOW_OPS
-from convcheck.layers import Trace, known
+from convcheck.layers import Key, Trace, known
 from convcheck.runtimes import CannotRun, OverBudget
 
 if TYPE_CHECKING:
     from convcheck.readers.onnx.model import OnnxModel
 
 _POOL_COST = 32  # pools are not vectorised as convolutions are
+_SUBGRAPH_TENSORS = 4  # alive at once in a subgraph: operands, an output and working space
 _SLOWEST_RATE = 2e9  # multiplications a second
 
 
-def peak_bytes(model: OnnxModel, trace: Trace) -> int:
-    """The most that is alive at once, if each tensor is freed after its last reader."""
+def held_bytes(model: OnnxModel, trace: Trace) -> int:
+    """The size of the inputs and outputs, which stay in memory after a run."""
+    ends = {given.name for given in model.inputs} | {y.name for y in model.root.proto.output}
+    return sum(size_in_bytes(trace.tensors["", name][0]) for name in ends)
+
+
+def peak_bytes(model: OnnxModel, trace: Trace, rewritten: Collection[Key]) -> int:
+    """The most that a run holds at once, if each tensor is freed after its last reader."""
     sizes = {key: size_in_bytes(column[0]) for key, column in trace.tensors.items()}
     inner = max((size for (scope, _), size in sizes.items() if scope), default=0)
-    root, peak = model.root, 0
-    alive = {value.name for value in root.proto.output}
-    held = sum(sizes["", name] for name in alive)
-    for node in reversed(root.nodes):
+    root = model.root
+    alive = {given.name for given in model.inputs} | {value.name for value in root.proto.output}
+    peak = held = held_bytes(model, trace)
+    for node in reversed(root.running_order):
         for name in (*node.reads(), *node.outputs):
             if name and name not in alive and name not in root.constants:
                 alive.add(name)
                 held += sizes["", name]
-        if node.op != "Constant":
-            peak = max(peak, held + 3 * inner * bool(node.bodies))
+        if node.bodies:
+            peak = max(peak, held + _SUBGRAPH_TENSORS * inner)
+        elif node.op != "Constant" and node.output:
+            operands, output = model.operands(root, node, trace), trace.tensors["", node.output][0]
+            working = working_bytes(node, operands, output, ("", node.output) in rewritten)
+            peak = max(peak, held + working)
         held -= sum(sizes["", name] for name in node.outputs if name)
     return peak
 
 
-def room_left(model: OnnxModel, trace: Trace, budget: int) -> int:
+def room_left(model: OnnxModel, trace: Trace, budget: int, rewritten: Collection[Key] = ()) -> int:
     """Bytes of the budget that a run leaves for tensors to be kept. Raises CannotRun."""
     if model.weights.missing:
         raise CannotRun(f"its external data '{model.weights.missing[0]}' is missing")
+    # onnxruntime 1.23 crashes on blocks of another size than this processor's.
+    if any(node.domain == "com.microsoft.nchwc" for _, node in model.nodes.values()):
+        raise CannotRun("its blocked layout suits only the processor that optimised it")
     if 0 in trace.misfits and trace.misfits[0].reason.endswith("too small for its kernel"):
         raise CannotRun(str(trace.misfits[0]))
-    # Operators need working space of about their output's size.
-    needed = 2 * peak_bytes(model, trace)
+    needed = peak_bytes(model, trace, rewritten)
     if needed > budget:
         raise OverBudget(
-            f"it needs about {needed / 2**30:,.1f} GiB for activations,"
-            f" over the budget of {budget / 2**30:g} GiB"
+            f"it needs about {needed / 2**30:,.2f} GiB for activations,"
+            f" and the memory budget leaves {max(budget, 0) / 2**30:.2f} GiB"
         )
     return budget - needed
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -21,7 +21,6 @@ from convcheck.layers import Fact, Input, Key, Layer, Precision, Shape, Shapes, 
 from convcheck.readers.model import Model, Observation, Operation
 from convcheck.readers.onnx import running
 from convcheck.readers.weights import Weights
-from convcheck.runtimes import CannotRun
 
 _HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
@@ -68,7 +67,7 @@ class OnnxModel(Model):
             return "integer"
         read = {name for _, node in self.nodes.values() for name in node.inputs}
         unused = {tensor.name for tensor in self.proto.graph.initializer} - read
-        stored = (t.data_type for t in tensors_in(self.proto.graph) if t.name not in unused)
+        stored = (t.data_type for t in tensors_in(self.proto) if t.name not in unused)
         types = {*self._input_types.values(), *stored}
         types |= {
             node.attributes.get("to", 0) for _, node in self.nodes.values() if node.op == "Cast"
@@ -194,30 +193,22 @@ class OnnxModel(Model):
         return other
 
     def observe(
-        self,
-        trace: Trace,
-        feeds: Mapping[str, Array],
-        watched: Sequence[Layer],
-        also: Sequence[str] = (),
-    ) -> Observation:
-        # onnxruntime 1.23 crashes on blocks of another size than this processor's.
-        if any(node.domain == "com.microsoft.nchwc" for _, node in self.nodes.values()):
-            raise CannotRun("its blocked layout suits only the processor that optimised it")
-        nodes = [self.root.producers.get(layer.key[1]) for layer in watched if not layer.scope]
-        names = [name for node in nodes if node for name in node.inputs]
-        computed = [name for name in names if name and not self.root.stored(name)]
-        return running.run(self, trace, feeds, [*computed, *also])
+        self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str]
+    ) -> Iterator[Observation]:
+        return running.run(self, trace, feeds, wanted)
 
-    def operation(self, layer: Layer, seen: Observation) -> Operation | None:
-        node = None if layer.scope else self.root.producers.get(layer.key[1])
+    def computed_operands(self, layer: Layer) -> list[str]:
+        node = self.root.producers.get(layer.key[1])
+        return [name for name in node.inputs if name and not self.root.stored(name)] if node else []
+
+    def operation(self, layer: Layer, tensors: Mapping[str, Array]) -> Operation | None:
+        node = self.root.producers.get(layer.key[1])
         if node is None:
             return None
         operands: list[Array | None] = []
         for name in node.inputs:
             stored = self.root.stored(name)
-            if name and not stored and name not in seen.tensors:
-                return None
-            operands.append(self.weights.read(stored) if stored else seen.tensors.get(name))
+            operands.append(self.weights.read(stored) if stored else tensors.get(name))
         return Operation(node, operands, min(self.opsets[""], 22))
 
 

@@ -81,7 +81,7 @@ def _copy_except(source: Message, target: Message, left_out: str) -> None:
 
 
 def _find_external_data(model: ModelProto, weights: Weights, path: Path) -> None:
-    for tensor in tensors_in(model.graph):
+    for tensor in tensors_in(model):
         if where := reference(tensor):
             weights.admit(where["location"], path)
             if where["location"] in weights.missing:

@@ -1,17 +1,13 @@
-"""Brings old, new and modular models to a form that can be traced and run."""
+"""Brings old and new models to a form that can be traced and run."""
 
 from __future__ import annotations
 
-from collections import Counter
-from graphlib import CycleError, TopologicalSorter
+from onnx import AttributeProto, GraphProto, ModelProto, helper, version_converter
 
-from onnx import AttributeProto, GraphProto, ModelProto, helper, inliner, version_converter
-
-from convcheck import limits
 from convcheck.errors import ConvcheckError
 from convcheck.graph.facts import as_type
-from convcheck.graph.nodes import Node, graphs_in, opsets_of
-from convcheck.graph.shape_rules import schema_of
+from convcheck.graph.nodes import Node, graphs_in, nodes_in, opsets_of
+from convcheck.graph.shape_rules import last_changed_in
 from convcheck.layers import Trace, known
 from convcheck.rewrite import Builder
 from convcheck.runtimes import CannotRun, first_line
@@ -41,70 +37,6 @@ def complete(model: ModelProto) -> None:
         for attribute in (attribute for attribute in node.attribute if not attribute.type):
             stored = (_ATTRIBUTE_TYPES.get(field.name) for field, _ in attribute.ListFields())
             attribute.type = next(filter(None, stored), AttributeProto.INTS)
-
-
-def _operators(graph: GraphProto) -> Counter[tuple[str, str]]:
-    return Counter((node.domain, node.op_type) for part in graphs_in(graph) for node in part.node)
-
-
-def inlined(model: ModelProto) -> ModelProto:
-    """A copy in which each call of a local function is replaced by its body."""
-    if not model.functions:
-        return model
-    _limit_expansion(model)
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    opsets = opsets_of(copy)
-    for function in copy.functions:
-        # The inliner skips a function with another opset, even one that means the same.
-        used = _operators(GraphProto(node=function.node))
-        for entry in function.opset_import:
-            if entry.domain not in opsets:
-                opsets[entry.domain] = entry.version
-                copy.opset_import.append(entry)
-            ours = opsets[entry.domain]
-            names = [op for domain, op in used if domain == entry.domain]
-            if all(
-                _since(entry.domain, op, entry.version) == _since(entry.domain, op, ours)
-                for op in names
-            ):
-                entry.version = ours
-    _pass_default_attributes(copy)
-    try:
-        return inliner.inline_local_functions(copy)
-    except Exception as error:  # whatever its C++ throws
-        raise ConvcheckError(f"its local functions are malformed: {first_line(error)}") from None
-
-
-def _pass_default_attributes(model: ModelProto) -> None:
-    """The inliner drops an attribute that a call leaves to the function's default."""
-    defaults = {(f.domain, f.name): f.attribute_proto for f in model.functions if f.attribute_proto}
-    bodies = [graph.node for graph in graphs_in(model.graph)]
-    for function in model.functions:
-        nested = (a.g for node in function.node for a in node.attribute if a.HasField("g"))
-        bodies += [function.node, *(part.node for graph in nested for part in graphs_in(graph))]
-    for node in (node for body in bodies for node in body):
-        given = {attribute.name for attribute in node.attribute}
-        node.attribute.extend(
-            a for a in defaults.get((node.domain, node.op_type), ()) if a.name not in given
-        )
-
-
-def _limit_expansion(model: ModelProto) -> None:
-    bodies = {(f.domain, f.name): _operators(GraphProto(node=f.node)) for f in model.functions}
-    sizes: dict[tuple[str, str], int] = {}
-    try:
-        for name in TopologicalSorter(bodies).static_order():
-            sizes[name] = sum(sizes[op] * n for op, n in bodies.get(name, {}).items()) or 1
-    except CycleError as error:
-        raise ConvcheckError(f"the local function '{error.args[1][0][1]}' calls itself") from None
-    if sum(sizes.get(op, 1) * n for op, n in _operators(model.graph).items()) > limits.NODES:
-        raise ConvcheckError(f"its local functions expand to more than {limits.NODES:,} nodes")
-
-
-def _since(domain: str, op: str, opset: int) -> int:
-    schema = schema_of(domain, op, opset)
-    return schema.since_version if schema else 0
 
 
 def converted(model: ModelProto, opset: int, trace: Trace) -> ModelProto:
@@ -153,9 +85,5 @@ def stamp_for_onnxruntime(model: ModelProto) -> None:
     model.ir_version = min(max(model.ir_version, 4), 10)
     for entry in model.opset_import:
         if entry.domain in ("", "ai.onnx") and entry.version > 22:
-            used = (
-                _since("", op, entry.version)
-                for domain, op in _operators(model.graph)
-                if not domain
-            )
-            entry.version = max([22, *used])
+            used = {node.op_type for node in nodes_in(model.graph.node) if not node.domain}
+            entry.version = max([22, *(last_changed_in("", op, entry.version) for op in used)])

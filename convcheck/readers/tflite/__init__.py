@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -165,12 +165,8 @@ class TfliteModel(Model):
         return None if stored is None else self.main.tensors[index].real(stored)
 
     def observe(
-        self,
-        trace: Trace,
-        feeds: Mapping[str, Array],
-        watched: Sequence[Layer],
-        also: Sequence[str] = (),
-    ) -> Observation:
+        self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str]
+    ) -> Iterator[Observation]:
         if any(operator.op == "WHILE" for operator in self.main.operators):
             raise CannotRun("it has a loop, which LiteRT cannot be made to leave")
         interpreter, seen = self.run(trace, feeds), Observation()
@@ -178,15 +174,17 @@ class TfliteModel(Model):
             for index in self._ends(layer)[1:]:
                 if (shape := interpreter.shape(index)) is not None:
                     seen.shapes["", self.main.tensors[index].name] = shape
-        for layer in (layer for layer in watched if not layer.scope):
-            for index in self.operators[layer][1].inputs:
-                if (value := self.real(interpreter, index)) is not None:
-                    seen.tensors[self.main.tensors[index].name] = value
-        return seen
+        yield seen
+        for index, tensor in enumerate(self.main.tensors):
+            if tensor.name in wanted and (value := self.real(interpreter, index)) is not None:
+                yield Observation(tensors={tensor.name: value})
 
-    def operation(self, layer: Layer, seen: Observation) -> Operation | None:
+    def computed_operands(self, layer: Layer) -> list[str]:
+        return [self.main.tensors[i].name for i in self.operators[layer][1].inputs if i >= 0]
+
+    def operation(self, layer: Layer, tensors: Mapping[str, Array]) -> Operation | None:
         def real(index: int) -> Array | None:
-            return seen.tensors.get(self.main.tensors[index].name) if index >= 0 else None
+            return tensors.get(self.main.tensors[index].name) if index >= 0 else None
 
         operator = self.operators[layer][1]
         x = None if layer.scope else real(window_ops.data_input(operator))

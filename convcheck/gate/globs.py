@@ -1,0 +1,68 @@
+"""The globs of a configuration file.
+
+One may name a file or a folder above it. With no slash, it does so at any depth.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+from fnmatch import translate
+from functools import cache
+from itertools import accumulate, takewhile
+from pathlib import Path
+
+from convcheck import files
+
+
+def matches(glob: str, folder: Path, path: Path) -> bool:
+    """Whether a glob names a path, either as it is spelt or with its links followed."""
+    spellings = {files.relative(path, folder), files.between(folder, path)}
+    return any(_matches(glob, spelling) for spelling in spellings)
+
+
+def unmatched(globs: Iterable[str], folder: Path) -> list[str]:
+    """Those that name nothing on disk."""
+    return [
+        glob
+        for glob in globs
+        if not any(_matches(glob, path) for path in _paths_to_try(glob, folder))
+    ]
+
+
+def nearest(globs: Sequence[str], folder: Path, model: Path) -> tuple[str, str]:
+    """The glob and the model's path that are most alike, of this model and those in the folder."""
+    paths = [files.between(folder, path) for path in (model, *files.models_in(folder))]
+    pairs = ((glob, path) for glob in globs for path in paths)
+    return max(pairs, key=lambda pair: SequenceMatcher(None, *pair).ratio())
+
+
+def _plain(glob: str) -> str:
+    return glob.replace("\\", "/").removeprefix("./").rstrip("/")
+
+
+@cache
+def _pattern(glob: str) -> re.Pattern[str]:
+    return re.compile(translate(_plain(glob).replace("**/", "*")))
+
+
+def _matches(glob: str, path: str) -> bool:
+    parts = path.split("/")
+    candidates = accumulate(parts, "{}/{}".format) if "/" in _plain(glob) else parts
+    return any(map(_pattern(glob).match, candidates))
+
+
+def _paths_to_try(glob: str, folder: Path) -> Iterator[str]:
+    """Everything below the folders that the glob spells out, the shallowest first."""
+    spelt = takewhile(lambda part: not re.search(r"[*?\[]", part), _plain(glob).split("/")[:-1])
+    pending, seen = ["".join(f"{part}/" for part in spelt)], set()
+    for prefix in pending:
+        here = (folder / prefix).resolve()
+        if here in seen:  # a link leads back to it
+            continue
+        seen.add(here)
+        _, folders, names = next(os.walk(here), ("", [], []))
+        yield from (prefix + name for name in (*folders, *names))
+        pending += [f"{prefix}{name}/" for name in folders if name != ".git"]

@@ -1,0 +1,101 @@
+"""Writes files so that no reader ever sees half of one, and nothing of the user's is lost."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+from convcheck.errors import ConvcheckError, about, reason
+from convcheck.files import MODEL_SUFFIXES
+
+_NEVER_REPORTS = (*MODEL_SUFFIXES, ".caffemodel", ".data", ".toml")
+_BASELINE = re.compile(r'"convcheck_baseline"\s*:')
+_STRAY_BYTES = 4  # a name in another encoding has a few; weights have dozens
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+
+
+def protect(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse an output that is one of the inputs, under any name."""
+    existing = (path for path in inputs if path and Path(path).exists())
+    if output.exists() and any(map(output.samefile, existing)):
+        raise ConvcheckError(f"{output} is one of the inputs, and will not be overwritten")
+
+
+def protect_report(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    """A report replaces no model, weights, configuration or baseline, even unnamed ones."""
+    protect(output, inputs)
+    if not output.is_file():
+        return
+    with about(output), output.open(encoding="utf-8", errors="replace") as file:
+        start = file.read(2**16)
+        if _BASELINE.search(start):
+            raise ConvcheckError("a baseline, so a report will not overwrite it")
+        binary = "\0" in start or start[:64].count("\N{REPLACEMENT CHARACTER}") > _STRAY_BYTES
+        suffixes = {output.suffix.lower(), output.resolve().suffix.lower()}
+        if binary or not suffixes.isdisjoint(_NEVER_REPORTS):
+            raise ConvcheckError("not an earlier report, so it will not be overwritten")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` if the block ends well.
+
+    Other files that the block writes beside the scratch file are first moved beside `path`.
+    """
+    with _exiting_on_stop_signals(), _writing(path):
+        is_device = path.exists() and not path.is_file()
+        final = path.resolve()
+        # A file is replaced in one step only from within its own file system.
+        nearby = None if is_device else next(filter(Path.exists, final.parents))
+        with tempfile.TemporaryDirectory(prefix=".convcheck-", dir=nearby) as folder:
+            scratch = Path(folder, path.name)
+            yield scratch
+            if is_device:
+                with scratch.open("rb") as source, path.open("wb") as device:
+                    shutil.copyfileobj(source, device)
+                return
+            final.parent.mkdir(parents=True, exist_ok=True)
+            for companion in set(Path(folder).iterdir()) - {scratch}:
+                shutil.move(companion, path.with_name(companion.name))
+            if final.exists():
+                shutil.copymode(final, scratch)
+            scratch.replace(final)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, "utf-8", "backslashreplace", newline="\n")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Put the operating system's errors down to this file. Ours say what they concern."""
+    try:
+        yield
+    except OSError as error:
+        raise ConvcheckError(f"cannot write {path}: {reason(error)}") from error
+
+
+@contextmanager
+def _exiting_on_stop_signals() -> Iterator[None]:
+    """Turn a signal that would end the process on the spot into an exit that cleans up."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    may_handle = threading.current_thread() is threading.main_thread()
+    taken = [n for n in _STOP_SIGNALS if may_handle and signal.getsignal(n) is signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
