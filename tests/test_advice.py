@@ -1,47 +1,101 @@
-"""The port that a finding advises, carried out in the real TensorFlow."""
+"""The port that a finding advises, carried out in the real Keras and TensorFlow."""
 
+import itertools
 import re
 
 import numpy as np
+import pytest
 from models import assert_close, from_line, normal, run, truth
 from onnx import numpy_helper
 from tensorflow_files import tensorflow
 
 import convcheck
 
+LAYERS = {
+    "conv": "Conv{}D",
+    "deconv": "Conv{}DTranspose",
+    "maxpool": "MaxPooling{}D",
+    "avgpool": "AveragePooling{}D",
+}
 
-def follow(advice, line, x, w):
-    tf = tensorflow()
-    scope = {"tf": tf, "x": tf.constant(np.moveaxis(x, 1, -1)), "N": 1, "C": 1}
-    if pad := re.match(r"x = (tf\.pad\(.*?\)), then", advice):
-        scope["x"] = eval(pad[1], scope)
-    x, padding, stride = scope["x"], re.search(r'padding="(\w+)"', advice)[1], line["stride"]
-    if line["op"] == "conv":
-        y = tf.nn.conv2d(x, w, stride, padding, dilations=line.get("dilation", 1))
-    elif line["op"] != "deconv":
-        y = (tf.nn.max_pool2d if line["op"] == "maxpool" else tf.nn.avg_pool2d)(
-            x, line["kernel"], stride, padding
-        )
-    elif shape := re.search(r"output_shape=(\[.*?\])", advice):
-        y = tf.nn.conv_transpose(x, w, eval(shape[1], scope), stride, padding)
-    else:
-        layer = tf.keras.layers.Conv2DTranspose(1, line["kernel"], stride, padding, use_bias=False)
-        layer.build(x.shape)
-        layer.set_weights([w])
-        y = eval(re.search(r"y = (y\[.*\])", advice)[1], {"y": layer(x)})
-    return np.moveaxis(y, -1, 1)
+
+def keras_layer(line, padding, weights):
+    keras = tensorflow().keras
+    kind = getattr(keras.layers, LAYERS[line["op"]].format(len(line["kernel"])))
+    if weights is None:
+        return kind(line["kernel"], line["stride"], padding)
+    dilation = line.get("dilation", 1)
+    layer = kind(1, line["kernel"], line["stride"], padding, dilation_rate=dilation, use_bias=False)
+    layer.build((1, *[None] * len(line["kernel"]), 1))
+    layer.set_weights([np.moveaxis(weights, (0, 1), (-2, -1))])
+    return layer
+
+
+def follow(advice, line, x, weights):
+    """Runs the advice's code as it is written, around the layer that it names."""
+    keras = tensorflow().keras
+    if "strides=1" in advice:
+        line = line | {"stride": 1}
+    layer = keras_layer(line, re.search(r'padding="(\w+)"', advice)[1], weights)
+    pad = re.match(r"(x = .*?\)), then", advice)
+    names = {"keras": keras, "x": x}
+    exec(pad[1] if pad else "", names)
+    names["y"] = layer(names["x"])
+    if crop := re.search(r"crop: (y = .*)\.", advice):
+        exec(crop[1], names)
+    if "mask" not in advice:
+        return names["y"]
+    mask, rank = keras.ops.ones_like(x), len(line["kernel"])
+    margins = np.array(eval(re.search(r"\[\[.*\]\]", advice)[0]))
+    if "over the padded input" in advice:
+        declared = np.array([[0, 0], *np.reshape(line["pads"], (2, rank)).T, [0, 0]])
+        ones = np.minimum(declared, margins)
+        mask, margins = keras.ops.pad(mask, ones.tolist(), constant_values=1), margins - ones
+    return names["y"] / layer(keras.ops.pad(mask, margins.tolist()))
+
+
+def advised(lines):
+    """Each piece of advice, with its layer, an input, its weights and onnxruntime's output."""
+    for line in lines:
+        original, x = from_line(line), normal(1, 1, *line["input"])
+        weights = next(map(numpy_helper.to_array, original.graph.initializer), None)
+        for finding in convcheck.check(original, static=True, targets=["tensorflow"]).findings:
+            if finding.framework:
+                x_last, y_last = (np.moveaxis(a, 1, -1) for a in (x, run(original, x)[0]))
+                yield finding.advice, line, x_last, weights, y_last
 
 
 def test_the_advice_gives_the_layers_own_values():
-    followed = 0
-    for line in truth("verdicts.jsonl"):
-        original, x = from_line(line), normal(1, 1, *line["input"])
-        w = next(
-            (numpy_helper.to_array(t).transpose(2, 3, 0, 1) for t in original.graph.initializer),
-            None,
-        )
-        for finding in convcheck.check(original, static=True, targets=["tensorflow"]).findings:
-            if finding.framework and "mask" not in finding.advice:
-                assert_close(follow(finding.advice, line, x, w), run(original, x)[0])
-                followed += 1
+    tf, followed = tensorflow(), 0
+    for advice, line, x, weights, expected in advised(truth("verdicts.jsonl")):
+        assert_close(np.asarray(follow(advice, line, tf.constant(x), weights)), expected)
+        followed += 1
     assert followed > 300
+
+
+KINDS_OF_ADVICE = [
+    ("conv", (1, 1), {}, "keras.ops.pad"),
+    ("conv", (2, 2), {"dilation": 2}, "strides=1"),
+    ("maxpool", (1, 1), {}, "-inf"),
+    ("maxpool", (0, 0), {"ceil_mode": 1}, '"same" is exact'),
+    ("avgpool", (1, 1), {"count_include_pad": 1}, "keras.ops.pad"),
+    ("avgpool", (1, 1), {}, "mask"),
+    ("deconv", (1, 1), {}, "crop"),
+    ("deconv", (1, 0), {}, "crop"),
+    ("deconv", (1, 0), {"output_padding": 1}, "keras.ops.pad"),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("rank", "kind"), list(itertools.product([1, 2, 3], KINDS_OF_ADVICE)))
+def test_the_advice_builds_a_keras_model_that_saves_and_loads(tmp_path, rank, kind):
+    tf, (op, (before, after), more, words) = tensorflow(), kind
+    line = {"op": op, "opset": 13, "input": [6] * rank, "kernel": [3] * rank, "stride": [2] * rank}
+    line |= {k: [v] * rank if k in ("output_padding", "dilation") else v for k, v in more.items()}
+    line["pads"] = [before] * rank + [after] * rank
+    ((advice, _, x, weights, expected),) = advised([line])
+    assert words in advice
+    assert_close(np.asarray(follow(advice, line, tf.constant(x), weights)), expected)
+    symbolic = tf.keras.Input(x.shape[1:])
+    tf.keras.Model(symbolic, follow(advice, line, symbolic, weights)).save(tmp_path / "m.keras")
+    assert_close(np.asarray(tf.keras.models.load_model(tmp_path / "m.keras")(x)), expected)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from convcheck.geometry.framework import Framework, first_exact
 from convcheck.geometry.margins import input_margins, needs_rescaling, slices, transposed_starts
-from convcheck.geometry.windows import Axis, Ints, Kernel, Kind, Windows, exact
+from convcheck.geometry.windows import Axis, Ints, Kernel, Kind, Windows
 
 
 @dataclass(frozen=True)
 class TensorFlowPadding:
+    """A layer's `padding` argument: "SAME" or "VALID"."""
+
     padding: str
     output_size: Ints | None = None  # of a transposed convolution; None is Keras's default
 
@@ -37,6 +39,8 @@ VALID, SAME = TensorFlowPadding("VALID"), TensorFlowPadding("SAME")
 
 
 class TensorFlow(Framework):
+    """How a direct port to TensorFlow reads a layer, and how to make the port exact."""
+
     name = "tensorflow"
     title = "TensorFlow"
 
@@ -51,37 +55,36 @@ class TensorFlow(Framework):
         return None
 
     def advise(self, layer: Windows) -> str | None:
+        """For Keras's layers, whose pools take `padding` only in lower case."""
         if self.lacks(layer):
             return None
-        if first_exact(layer, [SAME]):
-            return 'padding="SAME" is exact here; use it instead of "VALID".'
+        kernel = layer.kernel
+        # Keras refuses a stride together with a dilation.
+        subsampled = kernel.kind is Kind.CONV and min(max(kernel.stride), max(kernel.dilation)) > 1
+        if first_exact(layer, [SAME]) and not subsampled:
+            return 'padding="same" is exact here; use it instead of "valid".'
         if layer.kind is Kind.DECONV:
             return _transposed_port(layer)
         margins = [(before, max(after, 0)) for before, after in input_margins(layer)]
-        fill = ", constant_values=x.dtype.min" if layer.kind is Kind.MAX else ""
-        advice = f'x = tf.pad(x, {_paddings(margins)}{fill}), then padding="VALID"'
+        fill = ', constant_values=float("-inf")' if layer.kind is Kind.MAX else ""
+        advice = f'{_pad(margins, fill)}, then padding="valid"'
+        if subsampled:
+            steps = ", ".join(f"::{stride}" for stride in kernel.stride)
+            advice += f" with strides=1, then crop: y = y[:, {steps}, :]"
         if needs_rescaling(layer):
             counted = "the padded input" if layer.counts_padding else "the input"
             advice += f", then divide by the same pool of a mask that is 1 over {counted}"
         return advice + "."
 
 
-def _paddings(margins: list[tuple[int, int]]) -> list[list[int]]:
-    return [[0, 0], *map(list, margins), [0, 0]]
+def _pad(margins: list[tuple[int, int]], fill: str = "") -> str:
+    """Unlike tf.pad, keras.ops.pad takes both Keras's symbolic tensors and TensorFlow's."""
+    return f"x = keras.ops.pad(x, {[[0, 0], *map(list, margins), [0, 0]]}{fill})"
 
 
 def _transposed_port(layer: Windows) -> str:
-    for padding in ("SAME", "VALID"):
-        explicit = TensorFlowPadding(padding, layer.outputs).windows(layer.kernel, layer.sizes)
-        forward = TensorFlowPadding(padding).windows(
-            layer.kernel._replace(kind=Kind.CONV), layer.outputs
-        )
-        if forward.outputs == layer.sizes and exact(layer, explicit):
-            shape = ", ".join(map(str, ["N", *layer.outputs, "C"]))
-            return (
-                f'tf.nn.conv_transpose with padding="{padding}", output_shape=[{shape}] is exact.'
-            )
+    """A crop, because Keras's layers take no output shape."""
     margins = list(input_margins(layer))
     crop = slices(layer, transposed_starts(layer))
-    pad = f"x = tf.pad(x, {_paddings(margins)}), then " if any(map(any, margins)) else ""
-    return f'{pad}padding="VALID", then crop: y = y[:, {crop}, :].'
+    pad = f"{_pad(margins)}, then " if any(map(any, margins)) else ""
+    return f'{pad}padding="valid", then crop: y = y[:, {crop}, :].'
