@@ -16,8 +16,9 @@ def unknown(what: str, name: str, choices: Collection[str]) -> ConvcheckError:
     return ConvcheckError(f"unknown {what} '{name}'; {hint}")
 
 
-def missing_extra(what: str, extra: str) -> ConvcheckError:
-    return ConvcheckError(f"{what} need the extra '{extra}': pip install 'convcheck[{extra}]'")
+def missing_library(what: str, package: str) -> ConvcheckError:
+    """The error for a format whose optional library is not installed."""
+    return ConvcheckError(f"{what} need {package}: pip install {package}")
 
 
 @contextmanager

@@ -13,6 +13,22 @@ def tensorflow():
     return pytest.importorskip("tensorflow", reason="needs the tensorflow extra")
 
 
+def write_signatures(folder, shape, **functions):
+    """A SavedModel with these signatures, and the TFLite file that is converted from it."""
+    tf = tensorflow()
+
+    def signature(function):
+        wrapped = tf.function(lambda x: {"y": function(x)}, autograph=False)
+        return wrapped.get_concrete_function(tf.TensorSpec(shape, name="x"))
+
+    signatures = {name: signature(function) for name, function in functions.items()}
+    tf.saved_model.save(tf.Module(), str(folder), signatures)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), list(functions))
+    with contextlib.redirect_stdout(io.StringIO()):
+        folder.with_suffix(".tflite").write_bytes(converter.convert())
+    return folder, folder.with_suffix(".tflite")
+
+
 def write_tflite(path, function, shape, calibration=None, half=False):
     tf = tensorflow()
     concrete = tf.function(function, autograph=False).get_concrete_function(

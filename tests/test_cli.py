@@ -49,7 +49,7 @@ def test_a_finding_shows_sizes_a_drawing_the_drift_and_the_port(cli):
     assert "error[asymmetric-padding] conv1: Conv 7x7, stride 2" in out
     assert "as written  224x224  3+3   112x112  |     o  o  o  #  #  #  #  .  ." in out
     assert "TensorFlow  224x224  2+3   112x112  |        o  o  #  #  #  #  #  ." in out
-    assert 'tf.pad(x, [[0, 0], [3, 3], [3, 3], [0, 0]]), then padding="VALID"' in out
+    assert 'keras.ops.pad(x, [[0, 0], [3, 3], [3, 3], [0, 0]]), then padding="valid"' in out
     assert "confirmed:  max error" in out
     assert "Whole model in TensorFlow: max error" in out
     assert out.endswith("Failed: 2 errors, 0 warnings; 4 layers checked.\n")

@@ -45,7 +45,7 @@ def test_pytest_follows_the_configuration_and_its_baseline(zoo, cli):
 
 def test_assert_portable():
     drifting = single("Conv", 8, 3, 2, 1)
-    with pytest.raises(AssertionError, match=r"tf\.pad"):
+    with pytest.raises(AssertionError, match=r"keras\.ops\.pad"):
         assert_portable(drifting)
     assert assert_portable(drifting, ignore=["asymmetric-padding:y"]).ignored
     assert assert_portable(drifting, targets=["pytorch"]).layers

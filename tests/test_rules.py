@@ -80,7 +80,7 @@ def test_tensorflow_reads_valid_without_declared_pads_and_the_advice_leads_with_
     result = convcheck.check(single("MaxPool", 112, 3, 2, ceil_mode=1))
     reading = result.layers[0].frameworks["tensorflow"]
     assert (reading.settings["padding"], reading.output_shape) == ("VALID", (1, 2, 55, 55))
-    assert result.findings[0].advice.startswith('padding="SAME" is exact')
+    assert result.findings[0].advice.startswith('padding="same" is exact')
 
 
 def test_caffe_takes_the_trailing_pad_where_only_that_keeps_the_size():
@@ -89,9 +89,9 @@ def test_caffe_takes_the_trailing_pad_where_only_that_keeps_the_size():
     assert layer.frameworks["caffe"].output_shape == layer.output_shape
 
 
-def test_advice_says_when_an_explicit_output_shape_is_exact():
+def test_advice_crops_a_transposed_convolution():
     (finding,) = convcheck.check(single("ConvTranspose", 4, 3, 2, 1), static=True).findings
-    assert "output_shape=[N, 7, 7, C]" in finding.advice
+    assert "y = y[:, 1:8, 1:8, :]" in finding.advice
 
 
 def test_what_caffe_lacks_is_reported_only_when_it_is_a_target():

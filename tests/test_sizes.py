@@ -154,7 +154,7 @@ def test_advice_that_holds_at_one_size_says_so():
     assert (
         convcheck.check(net(chain(1), DYNAMIC), static=True)
         .errors[0]
-        .advice.startswith("x = tf.pad")
+        .advice.startswith("x = keras.ops.pad")
     )
     assert (
         convcheck.check(single("MaxPool", DYNAMIC, 3, 2, ceil_mode=1), static=True)

@@ -1,12 +1,14 @@
 """TFLite models, on the way back to Caffe or PyTorch."""
 
 import json
+import struct
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from models import normal, rules, shared
-from tensorflow_files import tensorflow, write_tflite
+from models import assert_close, model, node, normal, rules, run, shared
+from tensorflow_files import tensorflow, write_signatures, write_tflite
 
 import convcheck
 
@@ -72,6 +74,104 @@ def test_a_dynamic_model_is_judged_at_every_size(tmp_path):
     assert [result.sizes.is_safe(n, n) for n in (224, 225)] == [False, True]
 
 
+@pytest.mark.parametrize("drifting", ["a", "b"])
+@pytest.mark.parametrize("size", [8, None])
+def test_every_signature_is_judged_and_confirmed(tmp_path, drifting, size):
+    tf = tensorflow()
+    functions = dict.fromkeys("ab", lambda x: tf.nn.conv2d(x, normal(3, 3, 1, 1), 1, "SAME"))
+    functions[drifting] = lambda x: tf.nn.conv2d(x, normal(3, 3, 1, 1), 2, "SAME")
+    _, path = write_signatures(tmp_path / "m", [1, size, size, 1], **functions)
+    result = convcheck.check(path, targets=["pytorch"])
+    (finding,) = result.findings
+    assert (len(result.layers), finding.rule) == (2, "asymmetric-padding")
+    assert finding.confirmation.status == "confirmed"
+    assert finding.confirmation.operands == "activations"
+    assert size or "even" in finding.when
+
+
+def write_mediapipe(path, x_shape, weights, y_shape, options):
+    """One Convolution2DTransposeBias, whose bias is 1."""
+    pytest.importorskip("ai_edge_litert", reason="needs the tflite extra")
+    from convcheck.runtimes.litert import pack, schema
+
+    def made(kind, **fields):
+        vars(result := getattr(schema, kind + "T")()).update(fields)
+        return result
+
+    constants = [weights, np.ones(len(weights), "f")]
+    shapes = [(x_shape, 0), (weights.shape, 1), (weights.shape[:1], 2), (y_shape, 0)]
+    graph = made(
+        "SubGraph",
+        tensors=[
+            made("Tensor", name=n, shape=s, buffer=b)
+            for n, (s, b) in zip("xwby", shapes, strict=True)
+        ],
+        operators=[made("Operator", inputs=[0, 1, 2], outputs=[3], customOptions=list(options))],
+        inputs=[0],
+        outputs=[3],
+    )
+    name = "Convolution2DTransposeBias"
+    code = made("OperatorCode", builtinCode=32, deprecatedBuiltinCode=32, customCode=name)
+    buffers = [made("Buffer"), *(made("Buffer", data=x.ravel().view("B")) for x in constants)]
+    path.write_bytes(
+        pack(made("Model", version=3, operatorCodes=[code], subgraphs=[graph], buffers=buffers))
+    )
+    return path
+
+
+@pytest.mark.parametrize(
+    ("padding", "size", "kernel", "stride", "output", "pads"),
+    [
+        (1, (4, 6), (2, 2), (2, 2), (8, 12), [0, 0, 0, 0]),
+        (1, (4, 6), (3, 4), (2, 3), (8, 18), [0, 0, 1, 1]),
+        (1, (5, 4), (3, 4), (2, 2), (9, 8), [1, 1, 1, 1]),
+        (2, (5, 4), (3, 2), (2, 1), (11, 5), [0, 0, 0, 0]),
+    ],
+)
+def test_mediapipes_transposed_convolution(tmp_path, padding, size, kernel, stride, output, pads):
+    weights, x = normal(3, *kernel, 2), normal(1, *size, 2)
+    options = struct.pack("<3i", padding, *stride[::-1])
+    path = write_mediapipe(tmp_path / "m.tflite", x.shape, weights, (1, *output, 3), options)
+    twin = model(
+        [node("ConvTranspose", "x,w,b", "y", strides=stride, pads=pads)],
+        [1, 2, *size],
+        {"w": weights.transpose(3, 0, 1, 2), "b": np.ones(3, "f")},
+    )
+    from ai_edge_litert.interpreter import Interpreter
+
+    xnnpack = Interpreter(str(path))
+    xnnpack.allocate_tensors()
+    xnnpack.set_tensor(0, x)
+    xnnpack.invoke()
+    assert_close(np.moveaxis(xnnpack.get_tensor(3), -1, 1), run(twin, np.moveaxis(x, -1, 1))[0])
+    assert convcheck.diff(twin, path).equal
+    result = convcheck.check(path, targets=["caffe"])
+    assert rules(result) == ([] if pads[:2] == pads[2:] else ["deconv-crop"])
+    for finding in result.findings:
+        assert finding.confirmation.operands == "activations"
+        assert [axis.before for axis in finding.written.axes] == pads[:2]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(struct.pack("<3i", 1, 2, 2), "depend on the runtime"), (b"\1\0", "its options")],
+)
+def test_a_mediapipe_layer_that_is_unclear_does_not_pass(tmp_path, options, words):
+    shapes = (1, 5, 5, 1), normal(1, 2, 2, 1), (1, 10, 10, 1)
+    result = convcheck.check(write_mediapipe(tmp_path / "m.tflite", *shapes, options))
+    assert rules(result) == ["unchecked"]
+    assert words in result.findings[0].message
+
+
+@pytest.mark.parametrize("path", shared("faults/public/selfie_seg.tflite"))
+def test_mediapipes_selfie_segmentation(path):
+    pytest.importorskip("ai_edge_litert", reason="needs the tflite extra")
+    result = convcheck.check(path, targets=["pytorch"])
+    assert set(rules(result)) == {"asymmetric-padding"}
+    assert {f.confirmation.status for f in result.findings} == {"confirmed"}
+    assert result.layers[-1].frameworks["pytorch"].output_shape == (1, 256, 256, 1)
+
+
 def test_a_truncated_file(tmp_path, cli):
     path = write_tflite(tmp_path / "m.tflite", four_layers, [1, 16, 16, 2])
     path.write_bytes(path.read_bytes()[:900])
@@ -87,7 +187,7 @@ def test_without_the_extra_the_message_gives_the_install_command(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "m.tflite"], capture_output=True, text=True
     )
-    assert (done.returncode, "pip install 'convcheck[tflite]'" in done.stderr) == (2, True)
+    assert (done.returncode, "pip install ai-edge-litert" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("path", shared("corpus/**/*.tflite"))

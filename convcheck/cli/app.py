@@ -270,6 +270,9 @@ def diff(
     tolerance: Annotated[
         float | None, Option(min=0, help="The relative error that counts as noise.")
     ] = None,
+    signature: Annotated[
+        str | None, Option(metavar="NAME", help="Compare only this signature of a model.")
+    ] = None,
     format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
     output: Output = None,
 ) -> None:
@@ -285,6 +288,7 @@ def diff(
         layout=layout.value if layout else None,
         pairs=dict(option.partition("=")[::2] for option in pair or ()),
         tolerance=tolerance,
+        signature=signature,
     )
     report = diff_reports.render(result, format)
     if output:

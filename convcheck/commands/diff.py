@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 from convcheck import readers, request
-from convcheck.compare import divergence
+from convcheck.compare import divergence, signatures
 from convcheck.compare.blindness import Blindness
 from convcheck.compare.distance import Yardstick
-from convcheck.compare.feeding import Feeder, Feeds
+from convcheck.compare.feeding import Feeder, Feeds, is_flag
 from convcheck.compare.pairing import Pairing
-from convcheck.compare.sides import open_side
+from convcheck.compare.sides import open_sides
 from convcheck.compare.sides.side import Side
 from convcheck.compare.steps import Recording
 from convcheck.confirm import inputs
@@ -68,24 +69,41 @@ def diff(
     layout: Layout | None = None,
     pairs: Mapping[str, str] | None = None,
     tolerance: float | None = None,
+    signature: str | None = None,
 ) -> DiffResult:
     """Whether a port computes what its source does; if not, where they part and why.
 
     `input_shapes` and `data` are in the source's names and layout. `weights` belong to the first
-    of the two that is a prototxt. Raises ConvcheckError if nothing could be compared.
+    of the two that is a prototxt. Without a `signature`, all that both models have are compared.
+    Raises ConvcheckError if nothing could be compared.
     """
-    asked, labels, sides = request.parse(input_shapes or {}), [], []
-    for model, wanted in ((source, asked), (converted, {})):
-        labels.append(readers.label(model))
-        with about(labels[-1]):
+    asked, arrays = request.parse(input_shapes or {}), inputs.load(data)
+    labels, openers = (readers.label(source), readers.label(converted)), []
+    for model, label, wanted in zip((source, converted), labels, (asked, {}), strict=True):
+        with about(label):
             is_caffe = readers.format_of(model) == "caffe"
-            sides.append(open_side(model, weights if is_caffe else None, wanted))
+            openers.append(open_sides(model, weights if is_caffe else None, wanted, dict(arrays)))
             weights = None if is_caffe else weights
     if weights:
         raise ConvcheckError("--weights goes with a Caffe prototxt")
-    feeder = _feeder(sides[0], sides[1], asked, data, pairs or {}, layout)
+
+    @lru_cache(maxsize=2)  # one model may be compared with each signature of the other
+    def side(at: int, name: str) -> Side:
+        with about(labels[at]):
+            return openers[at][name]()
+
+    def compare(ours: str, theirs: str) -> DiffResult:
+        feeder = _feeder(side(0, ours), side(1, theirs), asked, arrays, pairs or {}, layout)
+        return _compare(feeder, labels, tolerance)
+
+    return signatures.compare_all(list(openers[0]), list(openers[1]), signature, compare)
+
+
+def _compare(feeder: Feeder, labels: tuple[str, str], tolerance: float | None) -> DiffResult:
+    """One signature of each model, on as many inputs as it takes to trust the verdict."""
+    sides = (feeder.source, feeder.converted)
     precision = next(each for each in _COARSEST_FIRST if each in (side.precision for side in sides))
-    comparison = _Comparison(feeder, Yardstick(precision, tolerance), (labels[0], labels[1]))
+    comparison = _Comparison(feeder, Yardstick(precision, tolerance), labels)
     plans = list(islice(feeder.plans(), _MOST_PLANS))
     if not plans:
         ours, theirs = (", ".join(map(_describe, side.inputs)) or "none" for side in sides)
@@ -94,7 +112,10 @@ def diff(
         )
     outcome = comparison.outcome(plans)
     # Signed values may show nothing. Half precision would overflow on those of an image.
-    for top in [1] * bool(outcome.blindness.undefined) + [255] * (precision == "single"):
+    tops = [1] if outcome.blindness.undefined else []
+    if precision == "single":
+        tops.append(255)
+    for top in tops:
         if outcome.result.equal and outcome.blindness and not feeder.data:
             positive = comparison._replace(feeder=replace(feeder, positive_to=top))
             with suppress(ConvcheckError):
@@ -109,7 +130,24 @@ def diff(
             result = result if larger.equal else larger
     if result.equal:
         _require_evidence(blindness, sides)
+    if result.equal and feeder.unset_flags(result.inputs):
+        return _with_flags_on(comparison, result)
     return result
+
+
+def _with_flags_on(comparison: _Comparison, result: DiffResult) -> DiffResult:
+    """A flag that both models take chooses between two branches, and either may drift."""
+    flags = ", ".join(f"'{name}'" for name in comparison.feeder.unset_flags(result.inputs))
+    turned_on = comparison._replace(feeder=replace(comparison.feeder, flags=True))
+    try:
+        other = turned_on.outcome([result.inputs]).result
+    except ConvcheckError as error:
+        note = f"They were compared only with {flags} false. With true, {error}."
+        return replace(result, notes=(*result.notes, note))
+    if other.equal:
+        return result
+    note = f"They are equal with {flags} false, and drift with true."
+    return replace(other, notes=(*other.notes, note))
 
 
 def _require_evidence(blindness: Blindness, sides: Sequence[Side]) -> None:
@@ -133,7 +171,7 @@ def _feeder(
     source: Side,
     converted: Side,
     asked: request.Request,
-    data: inputs.Data,
+    data: inputs.Named,
     pairs: Mapping[str, str],
     layout: Layout | None,
 ) -> Feeder:
@@ -141,7 +179,7 @@ def _feeder(
     if any(known(shape) is None for shape in sizes.values()):
         raise ConvcheckError("diff runs at one input size, not a range")
     loose = {x.name: (None,) * len(x.dims or ()) for x in source.inputs if source.resizable}
-    arrays, _ = inputs.match(inputs.load(data), source.inputs, loose | sizes)
+    arrays, _ = inputs.match(data, source.inputs, loose | sizes)
     return Feeder(
         source,
         converted,
@@ -163,7 +201,7 @@ class _Comparison(NamedTuple):
 
     def outcome(self, plans: list[tuple[InputPair, ...]]) -> _Outcome:
         """Under the plan that makes the two agree best."""
-        best, failure = None, None
+        best, failure, empty = None, None, False
         for plan in plans:
             try:
                 trial = self._trial(self.feeder.feeds(plan))
@@ -175,6 +213,7 @@ class _Comparison(NamedTuple):
             score = (trial.agrees, trial.twins, bool(found.divergence and found.divergence.proved))
             if best is None or score > best[0]:
                 best = score, found, blindness
+                empty = not (trial.pairing.source.outputs or trial.pairing.converted.outputs)
             if trial.agrees or score[2]:
                 break
         if best is None:
@@ -185,6 +224,11 @@ class _Comparison(NamedTuple):
                 "nothing could be compared: no tensor of one model corresponds to one of the other"
             )
         if result.equal and not result.outputs and self.whole:
+            if empty:
+                raise ConvcheckError(
+                    "no drift was found, but every output of both models is empty; give an input"
+                    " in which they find something as --data"
+                )
             raise ConvcheckError(
                 "nothing could be compared: no outputs correspond; name two with --pair"
             )
@@ -256,8 +300,12 @@ class _Comparison(NamedTuple):
             )
         if feeds.batches:
             yield "The batch sizes differ, so the first sample was compared."
-        for side, fed in (("source", feeds.source), ("converted", feeds.converted)):
-            for name in fed.keys() - {getattr(pair, side) for pair in feeds.pairs}:
-                yield f"The {side} model's input '{name}' has no partner, and got seeded values."
+        for side, model in (("source", self.feeder.source), ("converted", self.feeder.converted)):
+            paired = {getattr(pair, side) for pair in feeds.pairs}
+            for given in (x for x in model.inputs if x.name not in paired):
+                value = "was false" if is_flag(given) else "got seeded values"
+                if side == "source" and given.name in self.feeder.data:
+                    value = "came from --data"
+                yield f"The {side} model's input '{given.name}' has no partner, and {value}."
             for name in unpaired[side]:
                 yield f"The {side} model's output '{name}' has no partner, and was not compared."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, permutations, product
 from math import prod
 
@@ -24,6 +25,8 @@ _MOST_PAIRINGS = 6
 
 @dataclass(frozen=True)
 class Feeds:
+    """The arrays for one run of each model, by input name."""
+
     pairs: tuple[InputPair, ...]
     source: dict[str, Array]
     converted: dict[str, Array]
@@ -43,6 +46,11 @@ def _order(layout: Layout, rank: int) -> Ints:
     return (0, rank - 1, *range(1, rank - 1)) if layout == "nhwc-to-nchw" else tuple(range(rank))
 
 
+def is_flag(given: Input) -> bool:
+    """Whether an input is one boolean, which most often turns training on."""
+    return given.dtype == "bool" and all(n == 1 for n in given.dims or ())
+
+
 def _stated(given: Input, rank: int) -> Shape:
     return (
         (None,) * rank
@@ -53,6 +61,8 @@ def _stated(given: Input, rank: int) -> Shape:
 
 @dataclass
 class Feeder:
+    """Pairs the inputs of two models, and makes their values."""
+
     source: Side
     converted: Side
     sizes: Shapes  # that the user gave, as options or as data
@@ -60,14 +70,33 @@ class Feeder:
     names: Mapping[str, str]
     layout: Layout | None = None
     positive_to: float | None = None  # seeded floats lie between zero and this, and are not signed
+    flags: bool = False  # the value of each flag that both models take
 
-    def __post_init__(self) -> None:
-        self._usual = self.source.usual_shapes()
+    @cached_property
+    def _usual(self) -> Shapes:
+        return self.source.usual_shapes()
+
+    def _usual_shape(self, ours: Input, theirs: Input) -> Ints:
+        """Where the source's sizes come from, if neither model states them."""
+        if (given := known(self.sizes.get(ours.name))) is not None:
+            return given
+        usual = known(self._usual[ours.name]) or ()
+        if ours.dims is None and theirs.dims is not None and len(theirs.dims) != len(usual):
+            return known(self.converted.usual_shapes()[theirs.name]) or ()
+        return usual
+
+    def unset_flags(self, plan: Sequence[InputPair]) -> list[str]:
+        """The source's flags that both models take, and that the user gave no value."""
+        paired = {pair.source for pair in plan}.difference(self.data)
+        return [x.name for x in self.source.inputs if is_flag(x) and x.name in paired]
 
     def plans(self, grow: int = 0) -> Iterator[tuple[InputPair, ...]]:
         """Each way to feed both, the likeliest first. Sizes that neither fixes `grow`."""
         ours, theirs = self.source.inputs, self.converted.inputs
-        named = {given.name: given.name for given in ours if given.name in {x.name for x in theirs}}
+        by_argument = {self.converted.argument(x.name): x.name for x in theirs}
+        arguments = {x.name: self.source.argument(x.name) for x in ours}
+        named = {name: by_argument[key] for name, key in arguments.items() if key in by_argument}
+        named = named or {x.name: x.name for x in ours if x.name in by_argument.values()}
         named = {a: b for a, b in named.items() if b not in self.names.values()} | dict(self.names)
         fixed = [(a, b) for a in ours for b in theirs if named.get(a.name) == b.name]
         left = [a for a in ours if all(a is not pair[0] for pair in fixed)]
@@ -85,7 +114,7 @@ class Feeder:
             yield from islice(product(*links), 8)
 
     def _links(self, ours: Input, theirs: Input, grow: int) -> Iterator[InputPair]:
-        usual = known(self._usual[ours.name]) or ()
+        usual = self._usual_shape(ours, theirs)
         given = self.sizes.get(ours.name)
         mine = given if given is not None else _stated(ours, len(usual))
         other = _stated(theirs, len(mine))
@@ -138,18 +167,24 @@ class Feeder:
         winners = [(mine, theirs)] * (not clashes or given or self.converted.resizable)
         winners += [(theirs, mine)] * bool(clashes and not given and self.source.resizable)
         for winner, loser in winners:
-            free = (n + grow * (n > 4) for n in usual)
+            free = [n + grow if n > 4 else n for n in usual]
+            if self.source.framework == "tensorflow" and len(usual) > 2:
+                free[channels] = usual[channels]  # they may be open, and its weights fix them
             shape = [a or b or c for a, b, c in zip(winner, loser, free, strict=True)]
             moved = [shape[axis] for axis in order]
             if first:
-                shape[0], moved[0] = self._batches(mine[0], theirs[0], given)
+                shape[0], moved[0] = self._batches(mine[0], theirs[0], given, usual[0])
             yield len(clashes), tuple(shape), tuple(moved)
 
-    def _batches(self, mine: int | None, theirs: int | None, given: bool) -> tuple[int, int]:
+    def _batches(
+        self, mine: int | None, theirs: int | None, given: bool, usual: int
+    ) -> tuple[int, int]:
         """Caffe's batch is only a default."""
         ours = None if self.source.framework == "caffe" and not given else mine
         other = None if self.converted.framework == "caffe" else theirs
-        return ours or other or 1, other or ours or 1
+        # A TensorFlow graph may take a lone image, whose first axis is no batch.
+        free = usual if self.source.framework == "tensorflow" else 1
+        return ours or other or free, other or ours or free
 
     def feeds(self, plan: tuple[InputPair, ...]) -> Feeds:
         ours, theirs = ({x.name: x for x in side.inputs} for side in (self.source, self.converted))
@@ -168,10 +203,19 @@ class Feeder:
             feeds.converted[b.name] = _stored(moved.reshape(pair.converted_shape), b, grids[1])
         for side, fed in ((self.source, feeds.source), (self.converted, feeds.converted)):
             for given in (given for given in side.inputs if given.name not in fed):
-                fed[given.name] = seeded(
-                    known(side.usual_shapes()[given.name]) or (), given.dtype or "f"
-                )
+                fed[given.name] = self._unpaired(side, given)
         return feeds
+
+    def _unpaired(self, side: Side, given: Input) -> Array:
+        """The value of an input that only one model has."""
+        if side is self.source and given.name in self.data:
+            return self.data[given.name]
+        if is_flag(given):
+            return np.zeros([1 for _ in given.dims or ()], bool)
+        _require_seedable(side, given)
+        asked = self.sizes.get(given.name) if side is self.source else None
+        shape = known(side.usual_shapes()[given.name] if asked is None else asked)
+        return seeded(shape or (), given.dtype or "f")
 
     def _values(
         self,
@@ -188,6 +232,10 @@ class Feeder:
         if ours.name in self.data:
             array = self.data[ours.name]
             return grids[0].decode(array) if grids[0] and array.dtype.kind in "iu" else array
+        if is_flag(ours):
+            return np.full(shape, self.flags)
+        _require_seedable(self.source, ours)
+        _require_seedable(self.converted, theirs)
         if grid := grids[0] or grids[1]:
             # Values that both can hold, over the range that the quantised one was calibrated for.
             low, high = grid.bounds
@@ -205,7 +253,12 @@ class Feeder:
         return seeded(shape, narrowest, seed)
 
 
+def _require_seedable(side: Side, given: Input) -> None:
+    if given.name in side.needs_data:
+        raise ConvcheckError(f"input '{given.name}' decides when a loop ends; give it as --data")
+
+
 def _stored(real: Array, given: Input, grid: Grid | None) -> Array:
     if grid and np.dtype(given.dtype).kind in "iu":
-        return grid.encode(real).astype(given.dtype, order="C")
-    return real.astype(given.dtype, order="C")
+        real = grid.encode(real)
+    return np.array(real, given.dtype, order="C")  # arithmetic makes a scalar of a 0-d array

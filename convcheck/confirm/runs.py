@@ -51,7 +51,7 @@ def attempt(
             run.samples = whole.depth_samples(runnable, run.trace)
         run.feeds = inputs.feeds(model.inputs, trace.probes[0], data)
         run.on_users_data = all(x is data.get(name) for name, x in run.feeds.items())
-        run.seen = _watch(run, [claim for claim in watched if not claim.layer.scope], pictures)
+        run.seen = _watch(run, watched, pictures)
     except CannotRun as error:
         run.failure, run.measured = error.with_traceback(None), {}
     return run

@@ -3,62 +3,87 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from convcheck.errors import ConvcheckError, missing_extra
-from convcheck.runtimes import CannotRun, first_line
+import numpy as np
+
+from convcheck.errors import ConvcheckError, missing_library
+from convcheck.runtimes import CannotRun, one_line
 
 try:
+    import flatbuffers
     from ai_edge_litert import interpreter as _library
     from ai_edge_litert import schema_py_generated as schema
 except ImportError:
-    raise missing_extra("TFLite models", "tflite") from None
+    raise missing_library("TFLite models", "ai-edge-litert") from None
 
-__all__ = ["Interpreter", "schema"]
+__all__ = ["Interpreter", "pack", "schema"]
 
 
 class Interpreter:
-    def __init__(self, path: Path, *, keep_tensors: bool = False) -> None:
+    """One subgraph of a file, loaded in LiteRT. Tensors go by their positions in it."""
+
+    def __init__(
+        self, model: Path | bytes, subgraph: int = 0, *, keep_tensors: bool = False
+    ) -> None:
         """The file is verified here, so that nothing later reads outside it."""
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._interpreter = _library.Interpreter(
-                    model_path=str(path),
+                self._owner = _library.Interpreter(
+                    model_path=str(model) if isinstance(model, Path) else None,
+                    model_content=None if isinstance(model, Path) else model,
                     experimental_op_resolver_type=_library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
                     experimental_preserve_all_tensors=keep_tensors,
                 )
         except (ValueError, RuntimeError) as error:
             raise ConvcheckError(
-                f"a damaged or truncated TFLite model: {first_line(error)}"
+                f"a damaged or truncated TFLite model: {one_line(error)}"
             ) from None
+        # The public class can size only the first subgraph without running it.
+        self._native, self._subgraph = self._owner._interpreter, subgraph
 
     def resize(self, shapes: Mapping[int, Iterable[int]]) -> None:
-        try:
+        """Give the inputs these shapes, and work out the others."""
+        with _refusals():
             for index, shape in shapes.items():
-                self._interpreter.resize_tensor_input(index, list(shape))
-            self._interpreter.allocate_tensors()
-        except (ValueError, RuntimeError) as error:
-            raise CannotRun(f"LiteRT refuses it: {first_line(error)}") from None
+                sizes = np.array(list(shape), np.int32)
+                self._native.ResizeInputTensor(index, sizes, False, self._subgraph)
+            self._native.AllocateTensors(self._subgraph)
 
     def run(self, feeds: Mapping[int, Any]) -> None:
         self.resize({index: array.shape for index, array in feeds.items()})
-        try:
+        with _refusals():
             for index, array in feeds.items():
-                self._interpreter.set_tensor(index, array)
-            self._interpreter.invoke()
-        except (ValueError, RuntimeError) as error:
-            raise CannotRun(f"LiteRT refuses it: {first_line(error)}") from None
+                self._native.SetTensor(index, array, self._subgraph)
+            self._native.Invoke(self._subgraph)
 
     def shape(self, index: int) -> tuple[int, ...] | None:
         try:
-            return tuple(self._interpreter.tensor(index)().shape)
+            return tuple(self._native.tensor(self._native, index, self._subgraph).shape)
         except ValueError:  # it has no memory until the model runs
             return None
 
     def tensor(self, index: int) -> Any:
+        """A copy of its value, or None if it has none."""
         try:
-            return self._interpreter.get_tensor(index)
+            return self._native.GetTensor(index, self._subgraph)
         except ValueError:
             return None
+
+
+def pack(model: Any) -> bytes:
+    """The file for a `schema.ModelT`."""
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        raise CannotRun(f"LiteRT refuses it: {one_line(error)}") from None

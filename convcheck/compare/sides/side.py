@@ -16,6 +16,7 @@ class Side(ABC):
     whole = True  # false for a Caffe net that is cut at an unknown layer
     not_run: Sequence[str] = ()  # the window layers beyond such a cut
     inputs: tuple[Input, ...]
+    needs_data: Sequence[str] = ()  # inputs for which a seeded value may never end a loop
     precision: Precision
     notes: tuple[str, ...] = ()
 
@@ -26,6 +27,10 @@ class Side(ABC):
     @abstractmethod
     def usual_shapes(self) -> Shapes:
         """Input shapes at which it runs."""
+
+    def argument(self, name: str) -> str:
+        """What a caller names an input, which a converter keeps though it renames the tensor."""
+        return name
 
     def unrounded(self, tensor: str) -> bool:
         """Whether it is known to come before any quantised or half-precision value."""

@@ -39,18 +39,26 @@ def _grid(tensor: Tensor) -> Grid | None:
 
 
 class TfliteSide(Side):
+    """One signature of a TFLite file."""
+
     framework = "tensorflow"
     resizable = True
 
-    def __init__(self, path: Path) -> None:
-        self.model = TfliteModel(path)
+    def __init__(self, path: Path, signature: str | None) -> None:
+        self.model = TfliteModel(path, signature)
+        self.entry = self.model.entry_points[0]
         self.inputs, self.precision = self.model.inputs, self.model.precision
+        keys = {} if signature is None else self.model.signatures[signature].arguments
+        self._arguments = {x.name: keys.get(i, x.name) for i, x in self.entry.inputs.items()}
+
+    def argument(self, name: str) -> str:
+        return self._arguments[name]
 
     def usual_shapes(self) -> Shapes:
         return choose(self.model, {}, {}).base
 
     def input_grid(self, name: str) -> Grid | None:
-        main = self.model.main
+        main = self.entry.graph
         reached = [index for index in main.inputs if main.tensors[index].name == name]
         for operator in main.operators:
             if operator.inputs[:1] == (reached[-1],) and (
@@ -60,14 +68,20 @@ class TfliteSide(Side):
         return next(filter(None, (_grid(main.tensors[index]) for index in reached)), None)
 
     def record(self, feeds: Mapping[str, Array]) -> Recording:
-        model, main, recording = self.model, self.model.main, Recording()
+        model, main, recording = self.model, self.entry.graph, Recording()
         trace = model.trace([{name: array.shape for name, array in feeds.items()}])
-        interpreter = model.run(trace, feeds, limits.DIFF_MEMORY)
+        model.require_room(trace, limits.DIFF_MEMORY)
+        interpreter = self.entry.run(feeds)
 
         def add(index: int, op: str, reads: list[str]) -> Step | None:
             tensor = main.tensors[index]
             return recording.add(
-                tensor.name, op, tensor.name, model.real(interpreter, index), reads, _grid(tensor)
+                tensor.name,
+                op,
+                tensor.name,
+                self.entry.real(interpreter, index),
+                reads,
+                _grid(tensor),
             )
 
         for index in main.inputs:
@@ -88,7 +102,7 @@ class TfliteSide(Side):
     def _recipe(
         self, interpreter: Interpreter, recording: Recording, operator: Operator, step: Step
     ) -> Recipe | None:
-        real, tensors = partial(self.model.real, interpreter), self.model.main.tensors
+        real, tensors = partial(self.entry.real, interpreter), self.entry.graph.tensors
         operands = [
             (recording.by_tensor.get(tensors[i].name) if i >= 0 else None) or real(i)
             for i in operator.inputs
@@ -107,7 +121,7 @@ class TfliteSide(Side):
         op, options, x = operator.op, operator.options, operands[0]
         if op in window_ops.WINDOW_OPS:
             x = operands[window_ops.WINDOW_OPS[op].data]
-            layer = window_ops.layer_of(self.model.main, operator, "")
+            layer = window_ops.layer_of(self.entry.graph, operator)
             lifted = (
                 window_ops.as_onnx(operator, x.stored.shape[-1], real)
                 if isinstance(x, Step)

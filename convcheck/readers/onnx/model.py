@@ -198,11 +198,11 @@ class OnnxModel(Model):
         return running.run(self, trace, feeds, wanted)
 
     def computed_operands(self, layer: Layer) -> list[str]:
-        node = self.root.producers.get(layer.key[1])
+        node = None if layer.scope else self.root.producers.get(layer.key[1])
         return [name for name in node.inputs if name and not self.root.stored(name)] if node else []
 
     def operation(self, layer: Layer, tensors: Mapping[str, Array]) -> Operation | None:
-        node = self.root.producers.get(layer.key[1])
+        node = None if layer.scope else self.root.producers.get(layer.key[1])
         if node is None:
             return None
         operands: list[Array | None] = []

@@ -15,6 +15,8 @@ from convcheck.runtimes.litert import schema
 
 
 class Tensor(NamedTuple):
+    """A tensor as the file describes it."""
+
     name: str
     shape: Ints
     signature: Ints  # -1 where a size may change
@@ -38,21 +40,50 @@ class Tensor(NamedTuple):
 
 
 class Operator(NamedTuple):
+    """An operator, with its tensors as positions in its subgraph."""
+
     op: str
     inputs: Ints  # -1 is an input that is left out
     outputs: Ints
     options: Any
+    custom_options: bytes
 
 
 class Subgraph(NamedTuple):
+    """What a signature, a branch or a loop's body computes."""
+
+    position: int
     tensors: list[Tensor]
     operators: list[Operator]
     inputs: Ints
     outputs: Ints
 
+    @property
+    def scope(self) -> str:
+        """Its name in reports, where the first subgraph has none."""
+        return f"subgraph {self.position}" if self.position else ""
+
+    def has(self, *ops: str) -> bool:
+        return any(operator.op in ops for operator in self.operators)
+
+
+class Signature(NamedTuple):
+    """A subgraph that can be called by name."""
+
+    graph: Subgraph
+    arguments: dict[int, str]  # the names that a caller gives its input tensors
+
+
+class Contents(NamedTuple):
+    """A whole file."""
+
+    graphs: list[Subgraph]
+    signatures: dict[str, Signature]
+
 
 @cache
 def names_of(enum: type) -> dict[int, str]:
+    """The names in one of the schema's enumerations, by value."""
     return {value: name for name, value in vars(enum).items() if name.isupper()}
 
 
@@ -61,38 +92,64 @@ def _ints(vector: Any) -> Ints:
     return () if isinstance(vector, int) else tuple(vector.tolist())
 
 
-def read(path: Path) -> list[Subgraph]:
+def read(path: Path) -> Contents:
+    """The file must have been verified, as opening it in LiteRT does."""
     with path.open("rb") as file:
         model = schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     ops = [_op_name(model.OperatorCodes(i)) for i in range(model.OperatorCodesLength())]
-    return [_subgraph(model, model.Subgraphs(i), ops) for i in range(model.SubgraphsLength())]
+    graphs = [_subgraph(model, position, ops) for position in range(model.SubgraphsLength())]
+    signatures = {
+        _text(each.SignatureKey()): _signature(each, graphs)
+        for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
+    }
+    return Contents(graphs=graphs, signatures=signatures)
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")
+
+
+def _signature(stored: Any, graphs: list[Subgraph]) -> Signature:
+    inputs = map(stored.Inputs, range(stored.InputsLength()))
+    return Signature(
+        graph=graphs[stored.SubgraphIndex()],
+        arguments={x.TensorIndex(): _text(x.Name()) for x in inputs},
+    )
 
 
 def _op_name(code: Any) -> str:
     if custom := code.CustomCode():
-        return str(custom.decode(errors="replace"))
+        return _text(custom)
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     return names_of(schema.BuiltinOperator).get(number, f"operator {number}")
 
 
-def _subgraph(model: Any, graph: Any, ops: list[str]) -> Subgraph:
-    tensors, taken = [], {""}
+def _subgraph(model: Any, position: int, ops: list[str]) -> Subgraph:
+    graph, tensors, taken = model.Subgraphs(position), [], {""}
     for index in range(graph.TensorsLength()):
-        name = (graph.Tensors(index).Name() or b"").decode(errors="replace")
+        name = _text(graph.Tensors(index).Name())
         name = f"{name}#{index}" if name in taken else name
         taken.add(name)
         tensors.append(_tensor(model, graph.Tensors(index), name))
-    operators = [
-        Operator(
-            ops[op.OpcodeIndex()],
-            _ints(op.InputsAsNumpy()),
-            _ints(op.OutputsAsNumpy()),
-            op.BuiltinOptions()
-            and schema.BuiltinOptionsCreator(op.BuiltinOptionsType(), op.BuiltinOptions()),
-        )
-        for op in map(graph.Operators, range(graph.OperatorsLength()))
-    ]
-    return Subgraph(tensors, operators, _ints(graph.InputsAsNumpy()), _ints(graph.OutputsAsNumpy()))
+    return Subgraph(
+        position=position,
+        tensors=tensors,
+        operators=[_operator(graph.Operators(i), ops) for i in range(graph.OperatorsLength())],
+        inputs=_ints(graph.InputsAsNumpy()),
+        outputs=_ints(graph.OutputsAsNumpy()),
+    )
+
+
+def _operator(stored: Any, ops: list[str]) -> Operator:
+    table = stored.BuiltinOptions()
+    custom = stored.CustomOptionsAsNumpy().tobytes() if stored.CustomOptionsLength() else b""
+    return Operator(
+        op=ops[stored.OpcodeIndex()],
+        inputs=_ints(stored.InputsAsNumpy()),
+        outputs=_ints(stored.OutputsAsNumpy()),
+        options=table and schema.BuiltinOptionsCreator(stored.BuiltinOptionsType(), table),
+        custom_options=custom,
+    )
 
 
 def _tensor(model: Any, tensor: Any, name: str) -> Tensor:
@@ -100,15 +157,15 @@ def _tensor(model: Any, tensor: Any, name: str) -> Tensor:
     dtype = names_of(schema.TensorType).get(tensor.Type(), "").lower()
     scaled = quantised is not None and quantised.ScaleLength() and quantised.ZeroPointLength()
     buffer = model.Buffers(tensor.Buffer())
-    small = dtype == "int32" and 0 < buffer.DataLength() <= 64
+    small = dtype == "int32" and 0 < buffer.DataLength() <= 64  # room for any shape or pads
     return Tensor(
-        name,
-        shape,
-        _ints(tensor.ShapeSignatureAsNumpy()) or shape,
-        dtype,
-        quantised.ScaleAsNumpy().copy() if scaled else None,
-        quantised.ZeroPointAsNumpy().copy() if scaled else None,
-        quantised.QuantizedDimension() if scaled else 0,
-        bool(buffer.DataLength() or buffer.Size()),
-        _ints(buffer.DataAsNumpy().view("<i4")) if small else None,
+        name=name,
+        shape=shape,
+        signature=_ints(tensor.ShapeSignatureAsNumpy()) or shape,
+        dtype=dtype,
+        scale=quantised.ScaleAsNumpy().copy() if scaled else None,
+        zero_point=quantised.ZeroPointAsNumpy().copy() if scaled else None,
+        axis=quantised.QuantizedDimension() if scaled else 0,
+        constant=bool(buffer.DataLength() or buffer.Size()),
+        integers=_ints(buffer.DataAsNumpy().view("<i4")) if small else None,
     )

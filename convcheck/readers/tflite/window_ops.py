@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from onnx import helper
@@ -15,10 +16,13 @@ from convcheck.graph.facts import Array
 from convcheck.graph.nodes import Node
 from convcheck.graph.window_ops import PLAIN_OPS, named_like_a_window
 from convcheck.layers import Layer
+from convcheck.readers.tflite import mediapipe
 from convcheck.readers.tflite.flatbuffer import Operator, Subgraph
 
 
 class WindowOp(NamedTuple):
+    """What an operator computes, and where it keeps its operands."""
+
     kind: Kind
     data: int = 0  # positions among the operator's inputs
     bias: int = 2
@@ -29,8 +33,9 @@ WINDOW_OPS = {
     "CONV_2D": WindowOp(Kind.CONV, order=(0, 3, 1, 2)),
     "DEPTHWISE_CONV_2D": WindowOp(Kind.CONV, order=(3, 0, 1, 2)),
     "CONV_3D": WindowOp(Kind.CONV, order=(4, 3, 0, 1, 2)),
-    "TRANSPOSE_CONV": WindowOp(Kind.DECONV, 2, 3, (3, 0, 1, 2)),
-    "CONV_3D_TRANSPOSE": WindowOp(Kind.DECONV, 2, 3, (4, 3, 0, 1, 2)),
+    "TRANSPOSE_CONV": WindowOp(Kind.DECONV, data=2, bias=3, order=(3, 0, 1, 2)),
+    "CONV_3D_TRANSPOSE": WindowOp(Kind.DECONV, data=2, bias=3, order=(4, 3, 0, 1, 2)),
+    mediapipe.TRANSPOSED_CONV: WindowOp(Kind.DECONV, order=(3, 0, 1, 2)),
     "MAX_POOL_2D": WindowOp(Kind.MAX),
     "AVERAGE_POOL_2D": WindowOp(Kind.AVERAGE),
     "L2_POOL_2D": WindowOp(Kind.AVERAGE),  # the root of an average of squares
@@ -39,19 +44,38 @@ _VALID = 1
 
 
 def data_input(operator: Operator) -> int:
+    """The tensor that the windows lie on, as opposed to the weights."""
     return operator.inputs[WINDOW_OPS[operator.op].data if operator.op in WINDOW_OPS else 0]
 
 
-def layer_of(graph: Subgraph, operator: Operator, scope: str) -> Layer | None:
+def layer_of(graph: Subgraph, operator: Operator) -> Layer | None:
+    """The operator as a layer, or None if it has no windows."""
     op = WINDOW_OPS.get(operator.op)
     if op is None and not (named_like_a_window(operator.op) or "WINDOW" in operator.op):
         return None
     output = graph.tensors[operator.outputs[0]]
-    label = (output.name, operator.op, output.name, (scope, output.name))
+    name = output.name
+    layer = Layer(
+        name=name, op=operator.op, output=name, key=(graph.scope, name), channels_last=True
+    )
     if op is None:
         reason = f"convcheck does not know how {operator.op} places its windows"
-        return Layer(*label, channels_last=True, obstacle=reason)
-    options: Any = operator.options
+        return replace(layer, obstacle=reason)
+    if operator.op == mediapipe.TRANSPOSED_CONV:
+        options = mediapipe.options(operator)
+        if options is None:
+            return replace(layer, obstacle="its options are not those that MediaPipe writes")
+        kernel = _kernel(graph, operator, options)
+        padding = mediapipe.MediaPipePadding(options.padding)
+        if dispute := mediapipe.disputed_size(graph, operator, padding, kernel):
+            return replace(layer, obstacle=dispute)
+        return replace(layer, padding=padding, kernel=kernel)
+    kernel = _kernel(graph, operator, operator.options)
+    return replace(layer, padding=_padding(graph, operator, kernel), kernel=kernel)
+
+
+def _kernel(graph: Subgraph, operator: Operator, options: Any) -> Kernel:
+    op = WINDOW_OPS[operator.op]
     if op.kind.pools:
         size: Ints = (options.filterHeight, options.filterWidth)
     else:
@@ -59,19 +83,25 @@ def layer_of(graph: Subgraph, operator: Operator, scope: str) -> Layer | None:
     axes = "DHW"[-len(size) :]
     stride = tuple(getattr(options, f"stride{axis}") for axis in axes)
     dilation = tuple(getattr(options, f"dilation{axis}Factor", 1) for axis in axes)
-    kernel = Kernel(op.kind, size, stride, dilation)
+    kernel = Kernel(kind=op.kind, size=size, stride=stride, dilation=dilation)
     if (
         min(*size, *stride, *dilation) < 1
         or max(*stride, *map(kernel.extent, range(len(size)))) > limits.KERNEL
     ):
-        raise ConvcheckError(f"layer '{output.name}' is malformed: kernel {size}, stride {stride}")
-    padding = TensorFlowPadding("VALID" if options.padding == _VALID else "SAME")
-    if op.kind is Kind.DECONV:
-        stated = graph.tensors[operator.inputs[0]].integers or output.signature
+        name = graph.tensors[operator.outputs[0]].name
+        raise ConvcheckError(f"layer '{name}' is malformed: kernel {size}, stride {stride}")
+    return kernel
+
+
+def _padding(graph: Subgraph, operator: Operator, kernel: Kernel) -> TensorFlowPadding:
+    padding = TensorFlowPadding("VALID" if operator.options.padding == _VALID else "SAME")
+    if kernel.kind is Kind.DECONV:
+        output = graph.tensors[operator.outputs[0]]
+        stated = (graph.tensors[operator.inputs[0]].integers or output.signature)[1:-1]
         usual = padding.windows(kernel, graph.tensors[data_input(operator)].shape[1:-1]).outputs
-        if min(stated[1:-1]) > 0 and stated[1:-1] != usual:
-            padding = TensorFlowPadding(padding.padding, stated[1:-1])
-    return Layer(*label, padding, kernel, channels_last=True)
+        if min(stated) > 0 and stated != usual:
+            return replace(padding, output_size=stated)
+    return padding
 
 
 def as_onnx(
