@@ -68,7 +68,8 @@ def test_every_recorded_window_layer(write):
             body = layer(
                 "y", line["op"].title() + "olution", "x", f"convolution_param {{ {fields} }}"
             )
-        lowered = convcheck.load(write(header(1, 1, *x.shape) + body, {"y": [w[None, None]]}))
+        weights = {"y": [] if line["op"].endswith("pool") else [w[None, None]]}
+        lowered = convcheck.load(write(header(1, 1, *x.shape) + body, weights))
         (actual,) = run(lowered, x[None, None])
         np.testing.assert_allclose(
             actual[0, 0], recorded_values(line), 2e-5, 2e-5, err_msg=str(line)
@@ -78,7 +79,7 @@ def test_every_recorded_window_layer(write):
 def test_fork_layers_follow_their_published_definitions(write):
     x, scale = normal(1, 4, 3, 3), normal(4)
 
-    def through(kind, parameters, weights=(scale,)):
+    def through(kind, parameters, *weights):
         return run(
             convcheck.load(
                 write(header(*x.shape) + layer("y", kind, "x", parameters), {"y": weights})
@@ -90,14 +91,16 @@ def test_fork_layers_follow_their_published_definitions(write):
     assert_close(
         through("ShuffleChannel", "shuffle_channel_param { group: 2 }"), x[:, [0, 2, 1, 3]]
     )
-    normalised = through("Normalize", "norm_param { across_spatial: false channel_shared: false }")
+    normalised = through(
+        "Normalize", "norm_param { across_spatial: false channel_shared: false }", scale
+    )
     assert_close(normalised, x / np.linalg.norm(x, axis=1, keepdims=True) * scale[:, None, None])
     zoomed = through("Interp", "interp_param { zoom_factor: 2 }")
     assert_close(zoomed[..., ::2, ::2], x)
     assert_close(zoomed[..., ::2, 1::2], (x[..., 1:] + x[..., :-1]) / 2)
     assert_close(through("Interp", "interp_param { shrink_factor: 2 }"), x[..., ::2, ::2])
     depthwise = "convolution_param { num_output: 4 kernel_size: 1 bias_term: false }"
-    assert_close(through("ConvolutionDepthwise", depthwise), x * scale[:, None, None])
+    assert_close(through("ConvolutionDepthwise", depthwise, scale), x * scale[:, None, None])
 
 
 def test_findings_come_under_caffes_names_and_are_confirmed(write):

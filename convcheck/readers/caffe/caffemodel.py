@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
@@ -16,40 +15,57 @@ from convcheck.readers import wire
 from convcheck.readers.caffe import schema
 from convcheck.readers.weights import OWN_FILE, refer
 
-_DATA = 5
+_OLD_AXES = ("num", "channels", "height", "width")
+_DATA = 5  # the field of a blob that holds its floats
 
 
 class Blob(NamedTuple):
+    """One array of weights, from a caffemodel or from a prototxt's `blobs`."""
+
     proto: Any
 
     @property
     def shape(self) -> Ints:
-        p = self.proto
-        return (p.num, p.channels, p.height, p.width) if p.HasField("num") else tuple(p.shape.dim)
+        if any(map(self.proto.HasField, _OLD_AXES)):
+            return tuple(getattr(self.proto, axis) for axis in _OLD_AXES)
+        return tuple(self.proto.shape.dim)
+
+    @property
+    def _span(self) -> wire.Span | None:
+        """Where its data lies in the caffemodel, if it was left there."""
+        end = getattr(self.proto, "end", 0)
+        return wire.Span(self.proto.start, end) if end and not self.proto.double_data else None
 
     @property
     def cells(self) -> int:
-        p = self.proto
-        return int((p.end - p.start) // 4 or len(p.data) or len(p.double_data))
+        """How many numbers it holds, whatever its shape says."""
+        span = self._span
+        return span.length // 4 if span else len(self.proto.double_data or self.proto.data)
 
     def fits(self, shape: Ints) -> bool:
-        """Old files pad every shape to four axes with ones."""
+        """Whether it has this shape, but for the axes of size 1 that old files and forks add."""
         ours, theirs = ([n for n in dims if n != 1] for dims in (self.shape, shape))
         return ours == theirs and self.cells == prod(shape)
 
     def tensor(self, name: str, shape: Ints) -> TensorProto:
-        p = self.proto
+        """Its numbers in the given shape; a large blob is only referred to."""
         tensor = TensorProto(name=name, dims=shape, data_type=TensorProto.FLOAT)
-        if p.end:
-            return refer(tensor, OWN_FILE, wire.Span(p.start, p.end))
-        tensor.raw_data = np.array(p.data or p.double_data, "<f4").tobytes()
+        if span := self._span:
+            return refer(tensor, OWN_FILE, span)
+        with np.errstate(over="ignore"):
+            tensor.raw_data = np.array(self.proto.double_data or self.proto.data, "<f4").tobytes()
         return tensor
 
 
-Blobs = Mapping[str, list[list[Blob]]]  # for each name, the blobs of every layer that bears it
+class StoredLayer(NamedTuple):
+    """A layer of a caffemodel. One without weights has no blobs."""
+
+    name: str
+    blobs: list[Blob]
 
 
 def _blob(file: BinaryIO, span: wire.Span) -> bytes:
+    """A blob's message, with the place of its data instead of the data."""
     split = wire.split_bulk(file, span, (_DATA,))
     if split is None:
         return wire.read(file, span)
@@ -57,7 +73,8 @@ def _blob(file: BinaryIO, span: wire.Span) -> bytes:
     return split[0] + bytes(where.SerializeToString())
 
 
-def parse(file: BinaryIO) -> Blobs:
+def parse(file: BinaryIO) -> list[StoredLayer]:
+    """The layers in the file's order, which decides between weights of the same name."""
     layout = wire.Layout({100: wire.Layout(tensors={7: _blob}), 2: wire.Layout(tensors={6: _blob})})
     try:
         net = schema.binary()["Net"].FromString(
@@ -71,9 +88,7 @@ def parse(file: BinaryIO) -> Blobs:
         )
     if not (net.layer or net.layers):
         raise ConvcheckError("not a caffemodel: it has no layers")
-    blobs: dict[str, list[list[Blob]]] = {}
-    for layer in (layer for layer in (*net.layer, *net.layers) if layer.blobs):
-        blobs.setdefault(layer.name.decode(errors="replace"), []).append(
-            list(map(Blob, layer.blobs))
-        )
-    return blobs
+    return [
+        StoredLayer(name=layer.name.decode(errors="replace"), blobs=list(map(Blob, layer.blobs)))
+        for layer in (*net.layer, *net.layers)
+    ]

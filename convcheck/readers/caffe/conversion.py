@@ -1,123 +1,202 @@
-"""Walks a net layer by layer, following its blobs and going around what it does not know."""
+"""Walks a net layer by layer, following its blobs and going around what it cannot compute."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+from convcheck.layers import Layer, Shapes, known, spell
+from convcheck.readers.caffe import cuts, inputs, size_rules, window_layers
+from convcheck.readers.caffe.cuts import Cut
+from convcheck.readers.caffe.fillers import Filler
+from convcheck.readers.caffe.layer_types import LAYER_TYPES
+from convcheck.readers.caffe.lowering import Lowering
+from convcheck.readers.caffe.net import NetLayer
+from convcheck.readers.caffe.parameters import Parameters
+from convcheck.readers.caffe.wiring import Memory, Step, Top
 
-from convcheck.graph.facts import as_type
-from convcheck.graph.window_ops import named_like_a_window
-from convcheck.layers import Fact, Layer, Shapes
-from convcheck.readers.caffe import window_layers
-from convcheck.readers.caffe.caffemodel import Blobs
-from convcheck.readers.caffe.lowering import OPSET, Lowering
-from convcheck.readers.caffe.other_layers import LOWERINGS
-from convcheck.readers.caffe.prototxt import Net, NetLayer
-from convcheck.readers.weights import Weights
 
-_LEFT_OUT = re.compile("loss|accuracy|^silence$|^hdf5output$")
+class Value(NamedTuple):
+    """What is known of a blob: its numbers, only its shape, or nothing."""
+
+    tensor: str | None = None  # has the blob's shape
+    computed: bool = False  # and its numbers too
+    withheld: str | None = None  # why not, where no cut says so yet: its reader becomes the cut
 
 
 class Conversion:
-    def __init__(self, net: Net, blobs: Blobs | None, weights: Weights, inputs: Shapes) -> None:
-        layers = [layer for layer in net.layers if not _LEFT_OUT.search(layer.kind)]
+    """A net lowered at the given input shapes, with its windows and its cuts."""
+
+    def __init__(self, steps: Sequence[Step], parameters: Parameters, shapes: Shapes) -> None:
         self.windows: list[Layer] = []
-        self.cut: list[NetLayer] = []  # the unknown layers
+        self.cut: list[Cut] = []
         self.not_run = 0
-        self.origins: dict[str, str] = {}  # the name of the layer that each tensor belongs to
-        self._inputs = inputs
-        self._last_writer = {top: layer for layer in layers for top in layer.proto.top}
-        self.graph = Lowering({*self._last_writer, *inputs}, weights, blobs)
-        self.graph.facts = {name: Fact(TensorProto.FLOAT, shape) for name, shape in inputs.items()}
-        # A blob with no tensor is a label, or lies past an unknown layer.
-        fed = (top for layer in layers if layer.feeds for top in layer.proto.top)
-        self._tensors: dict[str, str | None] = dict.fromkeys(fed) | {name: name for name in inputs}
-        self._unread: dict[str, None] = {}
-        for layer in layers:
-            if not layer.feeds:
-                self._step(layer)
+        names = {name for step in steps for name in (step.layer.name, *step.layer.proto.top)}
+        self.graph = Lowering(shapes, names, parameters)
+        self._steps, self._shapes = steps, shapes
+        self._values: dict[Top, Value] = {}
+        self._written: dict[Memory, Top] = {}  # by the latest in-place layer
+        self._constants: set[Memory] = set()
+        self._unread: dict[Top, None] = {}  # computed, and read by no layer that is
+        for step in steps:
+            if step.layer.is_data:
+                self._feed(step)
+            elif not step.left_out:
+                self._compute(step)
+        parameters.check_ownership()
+        self.outputs = list(filter(None, map(self._output, self._unread))) or list(shapes)
 
-    def _step(self, layer: NetLayer) -> None:
-        g, tops = self.graph, layer.proto.top
-        if missing := [name for name in layer.proto.bottom if name not in self._tensors]:
-            raise layer.error(f"no layer before it makes its bottom '{missing[0]}'")
-        if not tops:
-            raise layer.error("it has no top")
-        g.begin(layer)
-        # In-place layers write one blob again and again; the last keeps its name.
-        final = {top for top in tops if self._last_writer[top] is layer} - self._inputs.keys()
-        names = [top if top in final else g.fresh("top") for top in tops]
-        bottoms = [self._tensors[name] for name in layer.proto.bottom]
-        reached = None if None in bottoms else list(filter(None, bottoms))
-        first = len(g.nodes)
-        lower = self._window if layer.kind in window_layers.KINDS else self._other
-        made = lower(layer, reached, names)
-        self._tensors |= dict.fromkeys(tops) | dict(zip(tops, made, strict=False))
-        if not made:
+    def _add_cut(self, layer: NetLayer, reason: str) -> None:
+        self.cut.append(Cut(name=layer.name, type=layer.type, reason=reason))
+
+    def _tensor_name(self, top: Top) -> str:
+        """A blob's name goes to the tensor that it holds when the net has run."""
+        is_free = top.is_final and top.name not in self._shapes
+        return top.name if is_free else self.graph.fresh("top")
+
+    def _feed(self, step: Step) -> None:
+        """Give a data layer's tops their values."""
+        self.graph.begin(step.layer)
+        self.graph.parameters.check_count(step.layer, taken=0)
+        for index, top in enumerate(step.tops):
+            if top.name in self._shapes:
+                self._values[top] = Value(tensor=top.name, computed=True)
+            elif step.layer.kind == "dummydata":
+                self._dummy(step, index)
+            else:
+                reason = f"the net does not state the size of '{top.name}' (--input-shape gives it)"
+                self._values[top] = Value(withheld=reason)
+
+    def _dummy(self, step: Step, index: int) -> None:
+        """One top of a DummyData layer, as a constant."""
+        layer, top = step.layer, step.tops[index]
+        shape = inputs.dummy_shapes(layer)[index]
+        sizes = known(shape)
+        if sizes is None or not inputs.is_possible(shape):
+            raise layer.error(f"its top '{top.name}' cannot be {spell(shape)}")
+        filler = Filler()
+        if fillers := layer.proto.dummy_data_param.data_filler:
+            stated = inputs.per_top(layer, fillers, "data_filler")[index]
+            filler = Filler(type=stated.type, value=stated.value)
+        name = self._tensor_name(top)
+        self.graph.publish([self.graph.filled(filler, sizes)], [name])
+        if obstacle := filler.obstacle(sizes):
+            self._withhold(top, name, f"for '{top.name}', the filler {obstacle}")
+        elif doubt := cuts.not_understood(layer):
+            self._add_cut(layer, doubt)
+            self._values[top] = Value(tensor=name)
+        else:
+            self._values[top] = Value(tensor=name, computed=True)
+            self._constants.add(top.memory)
+            if not top.readers:
+                self._unread[top] = None
+
+    def _withhold(self, top: Top, tensor: str, reason: str) -> None:
+        """Know only a top's shape. The cut is at its reader, or at its maker if it is an output."""
+        self._values[top] = Value(tensor=tensor, withheld=reason)
+        if not top.readers:
+            self._add_cut(self._steps[top.position].layer, reason)
+
+    def _is_overwritten(self, top: Top) -> bool:
+        """Whether an in-place layer has changed its memory since it was made."""
+        return self._written.get(top.memory, top).position > top.position
+
+    def _read(self, top: Top) -> Value:
+        """What a blob holds by now. Another view of its memory may have been written to."""
+        own = self._values[top]
+        if not own.computed or own.tensor is None or not self._is_overwritten(top):
+            return own
+        latest, graph = self._values[self._written[top.memory]], self.graph
+        if not latest.computed or latest.tensor is None:
+            return Value(tensor=own.tensor)
+        if known(graph.shape(own.tensor)) == graph.shape(latest.tensor):
+            return latest
+        view = graph.op("Reshape", latest.tensor, graph.op("Shape", own.tensor))
+        return Value(tensor=view, computed=True)
+
+    def _compute(self, step: Step) -> None:
+        """Lower a layer as far as its bottoms allow: to numbers, to sizes, or not at all."""
+        layer, graph = step.layer, self.graph
+        graph.begin(layer)
+        values = [self._read(bottom) for bottom in step.bottoms]
+        bottoms = [value.tensor for value in values if value.tensor]
+        sized = bottoms if len(bottoms) == len(layer.proto.bottom) else None
+        names = [self._tensor_name(top) for top in step.tops]
+        doubt = cuts.not_understood(layer)
+        windows = self._find_windows(layer, names, sized, doubt)
+        doubt = doubt or (windows[0].obstacle if windows else None)
+        reason = doubt or self._obstacle(step, values)
+        computed = not reason and all(value.computed for value in values)
+        if reason and all(value.computed or value.withheld for value in values):
+            self._add_cut(layer, reason)
+        graph.begin(layer, only_sized=not computed)
+        made = [] if sized is None else self._lower(windows, sized, names, understood=not doubt)
+        self._values |= dict.fromkeys(step.tops, Value())
+        for top, name in zip(step.tops, made, strict=False):
+            self._values[top] = Value(tensor=name, computed=computed)
+        self._written |= {top.memory: top for top in step.in_place}
+        if windows and made and len(made) < len(step.tops):
+            self._mask(step.tops[1], made[0], computed)
+        if not computed:
             self.not_run += 1
-            self.cut += [layer] * (reached is not None)
             return
-        g.end()
-        self.origins |= {name: layer.name for node in g.nodes[first:] for name in node.output}
-        self._unread = dict.fromkeys(name for name in (*self._unread, *made) if name not in bottoms)
+        graph.parameters.check_count(layer, taken=graph.blobs_taken)
+        for bottom in step.bottoms:
+            self._unread.pop(bottom, None)
+        self._unread |= dict.fromkeys(step.tops[: len(made)])
 
-    def _window(self, layer: NetLayer, bottoms: list[str] | None, names: list[str]) -> list[str]:
-        count = len(layer.proto.bottom)
-        if len(names) < count:
-            raise layer.error("it needs a top for each bottom")
-        rank = len(self.graph.shape(bottoms[0])) - 2 if bottoms else 2
-        tops = zip(layer.proto.top[:count], names, strict=False)
-        windows = [window_layers.describe(layer, top, name, rank) for top, name in tops]
-        self.windows += windows
-        if bottoms is None or windows[0].obstacle:
-            return []
-        window_layers.lower(self.graph, windows, bottoms)
-        return names[:count]
-
-    def _other(self, layer: NetLayer, bottoms: list[str] | None, names: list[str]) -> list[str]:
-        lower = LOWERINGS.get(layer.kind)
-        if lower is None and _may_slide(layer):
+    def _find_windows(
+        self, layer: NetLayer, names: list[str], bottoms: list[str] | None, doubt: str | None
+    ) -> list[Layer]:
+        """Record the layer's windows, which are judged whether or not it can be computed."""
+        windows = []
+        if layer.kind in window_layers.KINDS:
+            rank = len(self.graph.shape(bottoms[0])) - 2 if bottoms else None
+            windows = window_layers.describe(layer, names, rank, doubt)
+        elif layer.kind not in LAYER_TYPES and names and window_layers.may_slide(layer):
             why = f"convcheck does not know how {layer.type} places its windows"
-            self.windows.append(
-                Layer(layer.name, layer.type, layer.proto.top[0], ("", names[0]), obstacle=why)
-            )
-        if lower is None or bottoms is None:
-            return []
-        try:
-            found = lower(self.graph, layer.proto, bottoms)
-            for result, name in zip(
-                [found] if isinstance(found, str) else found, names, strict=True
-            ):
-                self.graph.publish(result, name)
-        except (ValueError, IndexError):
-            raise layer.error("its bottoms, tops and parameters do not go together") from None
-        return names
+            windows = [window_layers.bare(layer, layer.proto.top[0], names[0], obstacle=why)]
+        self.windows += windows
+        return windows
 
-    def model(self) -> ModelProto:
-        g, outputs = self.graph, list(self._unread or self._inputs)
-        needed, nodes = set(outputs), []
-        for node in reversed(g.nodes):
-            if not needed.isdisjoint(node.output):
-                needed.update(node.input)
-                nodes.append(node)
-        nodes.reverse()
-        names = set()
-        for node in nodes:  # Caffe lets layers share a name; onnxruntime does not
-            node.name = g.fresh(node.name) if node.name in names else node.name
-            names.add(node.name)
+    def _obstacle(self, step: Step, values: list[Value]) -> str | None:
+        """Why a layer that is understood still cannot be computed, if it cannot."""
+        if any(top.memory in self._constants for top in step.in_place):
+            return "it changes a DummyData blob in place, so each run of Caffe gives other numbers"
+        withheld = (value.withheld for value in values if value.withheld)
+        return cuts.not_repeatable(step) or next(withheld, None)
 
-        def described(tensors: Sequence[str]) -> list[ValueInfoProto]:
-            return [helper.make_value_info(name, as_type(g.facts[name])) for name in tensors]
+    def _lower(
+        self, windows: list[Layer], bottoms: list[str], names: list[str], understood: bool
+    ) -> list[str]:
+        """Add the layer's nodes, and return the tensors of as many tops as have a known shape."""
+        graph = self.graph
+        if not understood:
+            like = None if windows or not names else size_rules.sized_like_top(graph, bottoms)
+            results = [like] if like else []
+        elif windows:
+            window_layers.lower(graph, windows, bottoms)
+            return names[: len(windows)]
+        else:
+            results = LAYER_TYPES[graph.layer.kind].apply(graph, bottoms)
+        graph.publish(results, names[: len(results)])
+        return names[: len(results)]
 
-        graph = helper.make_graph(
-            nodes, "caffe", described([*self._inputs]), described(outputs), g.initializers
-        )
-        opsets = [helper.make_opsetid("", OPSET)]
-        return ModelProto(ir_version=7, producer_name="convcheck", graph=graph, opset_import=opsets)
+    def _mask(self, mask: Top, pooled: str, computed: bool) -> None:
+        """A MAX pool's second top has the shape of the first. Frameworks number it differently."""
+        if computed:
+            self._withhold(mask, pooled, f"convcheck does not compute the pool mask '{mask.name}'")
+        else:
+            self._values[mask] = Value(tensor=pooled)
 
-
-def _may_slide(layer: NetLayer) -> bool:
-    has_windows = any(map(layer.proto.HasField, ("convolution_param", "pooling_param")))
-    return has_windows or named_like_a_window(layer.type)
+    def _output(self, top: Top) -> str | None:
+        """The tensor of a blob that no computed layer reads, as it is at the end or at a cut."""
+        if top.replaced or not self._is_overwritten(top):
+            return self._values[top].tensor
+        self.graph.begin(self._steps[top.position].layer)
+        final = self._read(top)
+        if not final.computed or final.tensor is None:
+            return self._values[top].tensor
+        name = self.graph.fresh("top") if top.name in self._shapes else top.name
+        self.graph.publish([final.tensor], [name])
+        return name

@@ -3,64 +3,58 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from difflib import get_close_matches
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from google.protobuf import text_format
 
 from convcheck.errors import ConvcheckError
 from convcheck.files import is_solver
-from convcheck.layers import Shape
 from convcheck.readers.caffe import schema
+from convcheck.readers.caffe.net import Net, NetLayer, UnknownField
+from convcheck.readers.caffe.unknown_fields import unknown_fields
 
-_TOKEN = re.compile(
-    r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|([A-Za-z_]\w*)(?=\s*[:{<])|([{<])|([}>])"""
-)
 _OLD_TYPE = re.compile(r"\b[A-Z][A-Z0-9_]+\b", re.ASCII)
-_STRICT_BLOCKS = {
-    "convolution_param": [
-        *schema.field_names("Convolution"),
-        "weight_filler",
-        "bias_filler",
-        "engine",
-        "force_nd_im2col",
-    ],
-    "pooling_param": [*schema.field_names("Pooling"), "engine"],
-}
-_TEST = 1
-
-
-class NetLayer(NamedTuple):
-    name: str
-    type: str
-    proto: Any
-    foreign: tuple[str, ...] = ()  # a fork's fields that may move the windows
-
-    @property
-    def kind(self) -> str:
-        """The same for `InnerProduct` and the older `INNER_PRODUCT`."""
-        return self.type.replace("_", "").lower()
-
-    @property
-    def feeds(self) -> bool:
-        return not self.proto.bottom and self.kind != "parameter"
-
-    def error(self, reason: str) -> ConvcheckError:
-        return ConvcheckError(f"layer '{self.name}' ({self.type}): {reason}")
-
-
-class Net(NamedTuple):
-    inputs: dict[str, Shape | None]  # those stated outside any layer
-    layers: list[NetLayer]
+_WINDOW_BLOCKS = (("convolution_param",), ("pooling_param",))
+_RULE_BLOCKS = (("include",), ("exclude",))
+_LEVEL = 0  # Caffe's own default, which replaces the file's `state { level }`
 
 
 def parse(text: str) -> Net:
+    """The net that Caffe builds from this text for its TEST phase."""
+    old_types = ("NONE", *sorted({*_OLD_TYPE.findall(text)} - {"NONE"}))
+    proto = _message(text, old_types)
+    unknown = unknown_fields(text)
+    if outside := unknown[None]:
+        # It may be a misspelt `layer`, or a fork's setting for the whole net.
+        raise _no_such_field(outside[0], "the net")
+    layers = [
+        NetLayer(
+            type=layer.type if proto.layer else old_types[layer.type - schema.OLD_TYPES_FROM],
+            proto=layer,
+            unknown_fields=tuple(unknown[position]),
+        )
+        for position, layer in enumerate(proto.layer or proto.layers)
+    ]
+    for layer in layers:
+        _refuse_slips(layer)
+    stages = set(proto.state.stage)
+    tested = [*_input_layer(proto), *(layer for layer in layers if _is_tested(layer, stages))]
+    borrowed = _borrowed_data_layers(layers, tested)
+    notes = tuple(
+        f"The TEST phase has no data layer for '{layer.proto.top[0]}',"
+        f" so '{layer.name}' ({layer.type}) stands in."
+        for layer in borrowed
+    )
+    return Net(layers=[*borrowed, *tested], notes=notes)
+
+
+def _message(text: str, old_types: tuple[str, ...]) -> Any:
+    """The parsed text, if it is a net in a syntax that Caffe 1.0 has."""
     if "\0" in text:
         raise ConvcheckError("not UTF-8 text; if it is UTF-16, save it as UTF-8")
     if is_solver(text.encode()):
         raise ConvcheckError("a Caffe solver, not a net; check the net that it names")
-    old_types = ("NONE", *sorted({*_OLD_TYPE.findall(text)} - {"NONE"}))
     try:
         net = text_format.Parse(text, schema.text_net(old_types)(), allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError) as error:
@@ -75,84 +69,70 @@ def parse(text: str) -> Net:
         raise ConvcheckError("not a Caffe net: it has no layers")
     if "" in (*net.input, *(top for layer in (*net.layer, *net.layers) for top in layer.top)):
         raise ConvcheckError("an input or a top has an empty name")
-    foreign: dict[int, tuple[str, ...]] = {}
-    for position, field in _foreign_fields(text):
-        foreign[position] = (*foreign.get(position, ()), field)
-    layers = [
-        NetLayer(
-            proto.name or next(iter(proto.top), ""),
-            proto.type if net.layer else old_types[proto.type - schema.OLD_TYPES_FROM],
-            proto,
-            foreign.get(i, ()),
-        )
-        for i, proto in enumerate(net.layer or net.layers)
-        if _in_test_phase(proto, net.state)
-    ]
-    return Net(_stated_inputs(net), layers)
+    return net
 
 
-def _foreign_fields(text: str) -> Iterator[tuple[int, str]]:
-    """Fields that the parser dropped from a window's parameters, by the layer's position."""
-    path: list[str] = []
-    name, position = "", -1
-    for match in _TOKEN.finditer(text):
-        if match[2]:
-            position += not path and name in ("layer", "layers")
-            path.append(name)
-        elif match[3]:
-            del path[-1:]
-        elif match[1]:
-            name, known = match[1], _STRICT_BLOCKS.get(path[-1]) if len(path) == 2 else None
-            if known is None or name in known:
-                continue
-            if nearest := get_close_matches(name, known, n=1, cutoff=0.72):
-                line = text.count("\n", 0, match.start()) + 1
-                raise ConvcheckError(
-                    f"line {line}: {path[-1]} has no field '{name}'; did you mean '{nearest[0]}'?"
-                )
-            yield position, name
+def _no_such_field(field: UnknownField, outermost: str) -> ConvcheckError:
+    where = field.blocks[-1] if field.blocks else outermost
+    hint = f"did you mean '{field.nearest}'?" if field.nearest else "remove it if it is harmless"
+    return ConvcheckError(f"line {field.line}: {where} has no field '{field.name}'; {hint}")
 
 
-def _in_test_phase(layer: Any, state: Any) -> bool:
+def _refuse_slips(layer: NetLayer) -> None:
+    """Refuse a misspelt window field, and a rule that cannot be followed. Others become cuts."""
+    for field in layer.unknown_fields:
+        if field.blocks in _RULE_BLOCKS or (field.blocks in _WINDOW_BLOCKS and field.nearest):
+            raise _no_such_field(field, "a layer")
+
+
+def _is_tested(layer: NetLayer, stages: set[str]) -> bool:
+    """Whether its `include` and `exclude` rules keep it in the TEST phase."""
+
     def holds(rule: Any) -> bool:
         return (
-            (not rule.HasField("phase") or rule.phase == _TEST)
-            and (not rule.HasField("min_level") or state.level >= rule.min_level)
-            and (not rule.HasField("max_level") or state.level <= rule.max_level)
-            and set(state.stage).issuperset(rule.stage)
-            and set(state.stage).isdisjoint(rule.not_stage)
+            (not rule.HasField("phase") or rule.phase == schema.TEST)
+            and (not rule.HasField("min_level") or rule.min_level <= _LEVEL)
+            and (not rule.HasField("max_level") or rule.max_level >= _LEVEL)
+            and stages.issuperset(rule.stage)
+            and stages.isdisjoint(rule.not_stage)
         )
 
-    return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
+    include, exclude = layer.proto.include, layer.proto.exclude
+    if include and exclude:
+        raise layer.error("it has both `include` and `exclude`, which Caffe refuses")
+    return any(map(holds, include)) if include else not any(map(holds, exclude))
 
 
-def _stated_inputs(net: Any) -> dict[str, Shape | None]:
+def _input_layer(net: Any) -> Iterable[NetLayer]:
+    """The layer that Caffe makes of the inputs that are stated outside any layer."""
     dims = list(net.input_dim)
-    shapes = [tuple(shape.dim) for shape in net.input_shape]
-    shapes += [tuple(dims[at : at + 4]) for at in range(0, len(dims), 4)]
+    shapes = [list(shape.dim) for shape in net.input_shape]
+    shapes += [dims[at : at + 4] for at in range(0, len(dims), 4)]
     if shapes and (len(shapes) != len(net.input) or len(dims) % 4):
         raise ConvcheckError("each `input` needs one input_shape, or four input_dim")
-    return {name: shapes[i] if shapes else None for i, name in enumerate(net.input)}
+    if net.input:
+        proto = type(net)().layer.add(name="input", top=net.input)
+        for shape in shapes:
+            proto.input_param.shape.add(dim=shape)
+        yield NetLayer(type="Input", proto=proto)
 
 
-def data_shapes(layer: NetLayer) -> dict[str, Shape | None]:
-    """What a layer with no bottoms feeds. None in a shape is a size that the file leaves open."""
-    p, tops = layer.proto, list(layer.proto.top)
-    stated = [tuple(shape.dim) for shape in (*p.input_param.shape, *p.dummy_data_param.shape)]
-    dummy = p.dummy_data_param
-    stated += zip(dummy.num, dummy.channels, dummy.height, dummy.width, strict=False)
-    if stated or layer.kind == "input":
-        if len(stated) not in (0, 1, len(tops)):
-            raise layer.error("it needs one shape, or one for each top")
-        return {top: stated[i % len(stated)] if stated else None for i, top in enumerate(tops)}
-    memory, images, transform = p.memory_data_param, p.image_data_param, p.transform_param
-    crop = transform.crop_size or p.data_param.crop_size
-    gray = transform.force_gray or not images.is_color
-    channels = memory.channels or (
-        1 if gray else len(transform.mean_value[1:]) and len(transform.mean_value)
-    )
-    sizes = (crop or memory.height or images.new_height, crop or memory.width or images.new_width)
-    # Any further top is a label, which only the layers that are left out read.
-    return dict.fromkeys(
-        tops[:1], (memory.batch_size or 1, *(n or None for n in (channels, *sizes)))
-    )
+def _borrowed_data_layers(layers: Sequence[NetLayer], tested: Sequence[NetLayer]) -> list[NetLayer]:
+    """Data layers of another phase or stage, for a file that feeds its net only there."""
+    made: set[str] = set()
+    lacking: set[str] = set()
+    for layer in tested:
+        lacking.update(name for name in layer.proto.bottom if name not in made)
+        made.update(layer.proto.top)
+    fed = {top for layer in tested if layer.is_data for top in layer.proto.top}
+    borrowed = []
+    for layer in sorted(layers, key=_is_for_training):  # validation data is nearer to a test
+        tops = layer.proto.top
+        if layer.is_data and not lacking.isdisjoint(tops[:1]) and fed.isdisjoint(tops):
+            borrowed.append(layer)
+            fed.update(tops)
+    return borrowed
+
+
+def _is_for_training(layer: NetLayer) -> bool:
+    return any(r.HasField("phase") and r.phase == schema.TRAIN for r in layer.proto.include)

@@ -6,6 +6,7 @@ padding is written out when the graph is run or exported, and the input size is 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from onnx import helper
@@ -13,85 +14,148 @@ from onnx import helper
 from convcheck import limits
 from convcheck.geometry import Ints, Kernel, Kind
 from convcheck.geometry.caffe import CaffePadding
-from convcheck.graph.window_ops import PLAIN_OPS
+from convcheck.graph.window_ops import PLAIN_OPS, named_like_a_window
 from convcheck.layers import Layer
+from convcheck.readers.caffe import schema
+from convcheck.readers.caffe.fillers import Filler
 from convcheck.readers.caffe.lowering import Lowering
-from convcheck.readers.caffe.prototxt import NetLayer
+from convcheck.readers.caffe.net import NetLayer
 
 _DEPTHWISE = ("convolutiondepthwise", "depthwiseconvolution")
 KINDS = {"convolution": Kind.CONV, "deconvolution": Kind.DECONV, "pooling": Kind.MAX}
 KINDS |= dict.fromkeys(_DEPTHWISE, Kind.CONV)
-_AVERAGE, _STOCHASTIC, _FLOOR = 1, 2, 1
 
 
-def _per_axis(layer: NetLayer, p: Any, field: str, rank: int, default: int | None) -> Ints:
+def block_of(layer: NetLayer) -> str:
+    """The field that holds a window layer's settings."""
+    return "pooling_param" if KINDS[layer.kind].pools else "convolution_param"
+
+
+def may_slide(layer: NetLayer) -> bool:
+    """Whether a layer of an unknown type may have windows."""
+    has_windows = any(map(layer.proto.HasField, ("convolution_param", "pooling_param")))
+    return has_windows or named_like_a_window(layer.type)
+
+
+def bare(layer: NetLayer, top: str, tensor: str, obstacle: str | None = None) -> Layer:
+    """The layer as reports name it, with no windows yet."""
+    return Layer(name=layer.name, op=layer.type, output=top, key=("", tensor), obstacle=obstacle)
+
+
+def describe(layer: NetLayer, names: list[str], rank: int | None, doubt: str | None) -> list[Layer]:
+    """The windows over each bottom. `rank` counts its spatial axes, if its shape is known.
+
+    `names` are the tops' tensors, and `doubt` says what of the layer is not understood.
+    """
+    settings, count = getattr(layer.proto, block_of(layer)), len(layer.proto.bottom)
+    pools = KINDS[layer.kind].pools
+    has_mask = pools and settings.pool != schema.AVERAGE and len(names) == 2
+    if not doubt and (len(names) != (2 if has_mask else count) or (pools and count > 1)):
+        raise layer.error("it needs one top for each bottom; only a MAX pool has a second")
+    if not names:
+        raise layer.error("it has no top")
+    first = bare(layer, layer.proto.top[0], names[0], obstacle=doubt)
+    if not doubt:
+        if rank is not None and rank < 1:
+            raise layer.error("its input has no spatial axes")
+        first = (_pool if pools else _convolution)(layer, first, settings, rank)
+    tops = zip(layer.proto.top[:count], names, strict=False)
+    return [replace(first, output=top, key=("", name)) for top, name in tops]
+
+
+def _convolution(layer: NetLayer, named: Layer, settings: Any, rank: int | None) -> Layer:
+    if settings.axis != 1 and (rank is None or settings.axis != -1 - rank):
+        return replace(named, obstacle=f"convcheck does not know channels on axis {settings.axis}")
+    rank = rank or max(2, len(settings.kernel_size))
+    kernel = Kernel(
+        kind=KINDS[layer.kind],
+        size=_per_axis(layer, settings, "kernel_size", rank, default=None),
+        stride=_per_axis(layer, settings, "stride", rank, default=1),
+        dilation=_per_axis(layer, settings, "dilation", rank, default=1),
+    )
+    if max(map(kernel.extent, range(rank))) > limits.KERNEL:
+        raise layer.error(f"its dilated kernel is wider than {limits.KERNEL}")
+    pad = _per_axis(layer, settings, "pad", rank, default=0)
+    return replace(named, padding=CaffePadding(pad), kernel=kernel)
+
+
+def _pool(layer: NetLayer, named: Layer, settings: Any, rank: int | None) -> Layer:
+    if settings.pool == schema.STOCHASTIC:
+        return replace(named, obstacle="convcheck does not know stochastic pooling")
+    rank = rank or 2
+    stride = _per_axis(layer, settings, "stride", rank, default=1)
+    pad = _per_axis(layer, settings, "pad", rank, default=0)
+    if settings.global_pooling:
+        has_kernel = any(map(settings.HasField, ("kernel_size", "kernel_h", "kernel_w")))
+        if has_kernel or any(pad) or max(stride) > 1:
+            raise layer.error("Caffe refuses a kernel, a pad or a stride with global_pooling")
+        return named
+    size = _per_axis(layer, settings, "kernel_size", rank, default=None)
+    if any(map(int.__ge__, pad, size)):
+        raise layer.error("Caffe refuses a pad as large as the kernel")
+    floors = settings.round_mode == schema.FLOOR or not settings.ceil_mode
+    kind = Kind.AVERAGE if settings.pool == schema.AVERAGE else Kind.MAX
+    return replace(
+        named,
+        padding=CaffePadding(pad, round_mode="FLOOR" if floors else "CEIL"),
+        kernel=Kernel(kind=kind, size=size, stride=stride, dilation=(1,) * rank),
+    )
+
+
+def _per_axis(layer: NetLayer, settings: Any, field: str, rank: int, default: int | None) -> Ints:
     """A field given once, once for each axis, or in its _h and _w form."""
-    values = getattr(p, field)
-    given = [values] * p.HasField(field) if isinstance(values, int) else list(values)
+    values = getattr(settings, field)
+    if isinstance(values, int):
+        values = [values] if settings.HasField(field) else []
+    given = list(values)
     sides = [f"{field.removesuffix('_size')}_{side}" for side in "hw"]
-    if field != "dilation" and any(map(p.HasField, sides)):
+    if field != "dilation" and any(map(settings.HasField, sides)):
         if given or rank != 2:
             raise layer.error(f"{' and '.join(sides)} are for two axes, and exclude {field}")
-        given = [getattr(p, side) for side in sides]
+        given = [getattr(settings, side) for side in sides]
     if not given and default is not None:
         given = [default]
     if len(given) not in (1, rank):
         raise layer.error(f"{field} is given {len(given)} times, for {rank} axes")
-    least = int(field != "pad")
+    least = 0 if field == "pad" else 1
     if not least <= min(given) <= max(given) <= limits.KERNEL:
         raise layer.error(f"{field} is {given}; each must be from {least} to {limits.KERNEL}")
     return tuple(given * (rank // len(given)))
 
 
-def describe(layer: NetLayer, top: str, tensor: str, rank: int) -> Layer:
-    label, kind = (layer.name, layer.type, top, ("", tensor)), KINDS[layer.kind]
-    p = layer.proto.pooling_param if kind.pools else layer.proto.convolution_param
-    if layer.foreign:
-        return Layer(*label, obstacle=f"convcheck does not know its field '{layer.foreign[0]}'")
-    if p.pool == _STOCHASTIC if kind.pools else p.axis != 1:
-        what = "stochastic pooling" if kind.pools else f"channels on axis {p.axis}"
-        return Layer(*label, obstacle=f"convcheck does not know {what}")
-    if rank < 1:
-        raise layer.error("its input has no spatial axes")
-    if kind.pools and p.global_pooling:
-        return Layer(*label)
-    size = _per_axis(layer, p, "kernel_size", rank, None)
-    stride, pad = _per_axis(layer, p, "stride", rank, 1), _per_axis(layer, p, "pad", rank, 0)
-    if not kind.pools:
-        kernel = Kernel(kind, size, stride, _per_axis(layer, p, "dilation", rank, 1))
-        if max(map(kernel.extent, range(rank))) > limits.KERNEL:
-            raise layer.error(f"its dilated kernel is wider than {limits.KERNEL}")
-        return Layer(*label, CaffePadding(pad), kernel)
-    if any(map(int.__ge__, pad, size)):
-        raise layer.error("Caffe refuses a pad as large as the kernel")
-    rounding = "FLOOR" if p.round_mode == _FLOOR or not p.ceil_mode else "CEIL"
-    kind = Kind.AVERAGE if p.pool == _AVERAGE else Kind.MAX
-    return Layer(*label, CaffePadding(pad, rounding), Kernel(kind, size, stride, (1,) * rank))
-
-
-def lower(g: Lowering, windows: list[Layer], bottoms: list[str]) -> None:
-    """A convolution with several bottoms applies the same weights to each."""
-    kernel, proto = windows[0].kernel, g.layer.proto
+def lower(graph: Lowering, windows: list[Layer], bottoms: list[str]) -> None:
+    """Add a node for each bottom. A convolution applies the same weights to all of them."""
+    kernel = windows[0].kernel
     weights: list[str] = []
     attributes: dict[str, Any] = {}
     if kernel is None:
-        op = "GlobalAveragePool" if proto.pooling_param.pool == _AVERAGE else "GlobalMaxPool"
+        averages = graph.layer.proto.pooling_param.pool == schema.AVERAGE
+        op = "GlobalAveragePool" if averages else "GlobalMaxPool"
     else:
         op, attributes = PLAIN_OPS[kernel.kind], {"kernel_shape": kernel.size}
-    if kernel and not kernel.kind.pools:
-        p, (channels,) = proto.convolution_param, g.sizes(g.shape(bottoms[0])[1:2])
-        group = channels if g.layer.kind in _DEPTHWISE and not p.HasField("group") else p.group
-        if not (group and p.num_output) or channels % group or p.num_output % group:
-            raise g.layer.error(
-                f"{channels} channels and num_output {p.num_output} do not make {group} groups"
-            )
-        whole, grouped = (
-            (channels, p.num_output) if kernel.kind is Kind.DECONV else (p.num_output, channels)
-        )
-        weights = [g.weight((whole, grouped // group, *kernel.size))]
-        weights += [g.weight((p.num_output,))] if p.bias_term else []
-        attributes["group"] = group
+        if not kernel.kind.pools:
+            weights, attributes["group"] = _weights(graph, kernel, graph.shape(bottoms[0])[1])
     for window, x in zip(windows, bottoms, strict=True):
-        g.add(
-            helper.make_node(op, [x, *weights], [window.key[1]], g.layer.name, **attributes), window
+        graph.require_alike(graph.shape(bottoms[0]), graph.shape(x))
+        node = helper.make_node(op, [x, *weights], [window.key[1]], graph.node_name(), **attributes)
+        graph.add(node, window)
+
+
+def _weights(graph: Lowering, kernel: Kernel, channels: int | None) -> tuple[list[str], int]:
+    """A convolution's kernel and bias, and its number of groups."""
+    layer, settings = graph.layer, graph.layer.proto.convolution_param
+    if channels is None:
+        raise layer.error("its weights fix its channels, so those cannot be a range")
+    outputs, group = settings.num_output, settings.group
+    if layer.kind in _DEPTHWISE and not settings.HasField("group"):
+        group = channels
+    if not (group and outputs) or channels % group or outputs % group:
+        raise layer.error(
+            f"{channels} channels and num_output {outputs} do not make {group} groups"
         )
+    whole, grouped = (channels, outputs) if kernel.kind is Kind.DECONV else (outputs, channels)
+    shape = (whole, grouped // group, *kernel.size)
+    weights = [graph.weight(shape, Filler.of(settings, "weight_filler"))]
+    if settings.bias_term:
+        weights.append(graph.weight((outputs,), Filler.of(settings, "bias_filler")))
+    return weights, group
