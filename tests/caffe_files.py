@@ -31,6 +31,16 @@ def caffemodel(layers, old=False):
     )
 
 
+def write_net(folder, text, weights=None):
+    """A prototxt, and beside it a caffemodel if there are weights. Either may be given as bytes."""
+    path = folder / "net.prototxt"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    if weights is not None:
+        content = weights if isinstance(weights, bytes) else caffemodel(weights)
+        path.with_suffix(".caffemodel").write_bytes(content)
+    return path
+
+
 def layer(name, kind, bottom, parameters="", top=None):
     bottoms = " ".join(f'bottom: "{each}"' for each in bottom.split(","))
     return (

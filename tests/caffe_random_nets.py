@@ -211,7 +211,7 @@ class RandomNet:
         self.each_cell("ReLU", x, relu_param=settings, propagate_down=self.maybe(False))
 
     def PReLU(self, x):
-        if len(self.shapes[x]) > 1:
+        if 1 < len(self.shapes[x]) < 5:
             shared = self.chance(0.3)
             weights = self.weights("PReLU", () if shared else self.shapes[x][1:2])
             settings = block(channel_shared=shared, filler=self.filler())
@@ -243,7 +243,9 @@ class RandomNet:
         self.each_cell("Softmax", x, softmax_param=block(axis=self.axis(x)[1]))
 
     def BatchNorm(self, x):
-        channels = self.shapes[x][1:2] or (1,)
+        channels = self.shapes[x][1:2]
+        if not channels:
+            return
         settings = block(eps=self.rng.choice([0.01, 0.5]), use_global_stats=self.maybe(True, False))
         weights = self.weights("BatchNorm", channels, channels, (1,))
         phase = self.maybe("TRAIN", "TEST")

@@ -1,11 +1,12 @@
 """Caffe nets, against values recorded from real Caffe."""
 
 import json
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
-from caffe_files import caffemodel, conv, header, layer, pool
+from caffe_files import caffemodel, conv, header, layer, pool, write_net
 from caffe_layers import CASES, prototxt
 from models import ROOT, assert_close, found, normal, rules, run, shared, truth
 from windows_oracle import recorded_operands, recorded_values
@@ -29,16 +30,7 @@ STEM_WEIGHTS = {"conv1": [normal(2, 3, 3, 3), normal(2)]}
 
 @pytest.fixture
 def write(tmp_path):
-    def files(text, weights=None):
-        path = tmp_path / "net.prototxt"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        if weights is not None:
-            path.with_suffix(".caffemodel").write_bytes(
-                weights if isinstance(weights, bytes) else caffemodel(weights)
-            )
-        return path
-
-    return files
+    return partial(write_net, tmp_path)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -53,4 +53,6 @@ for net_file in sorted(Path(sys.argv[1]).glob("*.prototxt")):
             os.dup2(log.fileno(), 2)
             record(net_file)
         os._exit(0)
-    os.wait()
+    # Some misuse corrupts Caffe's memory instead, and it dies only while the results are written.
+    if os.wait()[1] and net_file.with_suffix(".npz").exists():
+        net_file.with_suffix(".npz").unlink()

@@ -36,7 +36,10 @@ def inner_product(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
         weights.append(graph.weight((outputs,), Filler.of(settings, "bias_filler")))
     rows = x if axis == 1 == len(graph.shape(x)) - 1 else graph.op("Flatten", x, axis=axis)
     y = graph.op("Gemm", rows, *weights, transB=int(not settings.transpose))
-    return y if axis == 1 else graph.reshape(y, graph.dims(x, 0, axis), [outputs])
+    if axis == 1:
+        return y
+    y = graph.reshape(y, graph.dims(x, 0, axis), [outputs])
+    return graph.declare(y, (*graph.shape(x)[:axis], outputs))
 
 
 def relu(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
@@ -81,18 +84,13 @@ def dropout(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
 
 def batch_norm(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
     (x,) = bottoms
-    if len(graph.shape(x)) == 1:  # Caffe takes it as a batch with one channel
-        return graph.reshape(batch_norm(graph, settings, [graph.reshape(x, [-1, 1])]), [-1])
     channels = graph.shape(x)[graph.axis(x, 1)]
     if channels is None:
         raise graph.layer.error("its weights fix its channels, so those cannot be a range")
     mean = graph.weight_values((channels,), Filler(), normal)
     variance = graph.weight_values((channels,), Filler(), positive)
     (count,) = graph.weight_values((1,), Filler(), positive)  # the other two hold sums
-    uses_stored = graph.layer.proto.phase == schema.TEST
-    if settings.HasField("use_global_stats"):
-        uses_stored = settings.use_global_stats
-    if not uses_stored:
+    if graph.layer.uses_batch_statistics:
         axes = [axis for axis in range(len(graph.shape(x))) if axis != 1]
         centred = graph.op("Sub", x, graph.op("ReduceMean", x, axes=axes))
         spread = graph.op("ReduceMean", graph.op("Mul", centred, centred), axes=axes)

@@ -112,7 +112,7 @@ class Conversion:
         if known(graph.shape(own.tensor)) == graph.shape(latest.tensor):
             return latest
         view = graph.op("Reshape", latest.tensor, graph.op("Shape", own.tensor))
-        return Value(tensor=view, computed=True)
+        return Value(tensor=graph.declare(view, graph.shape(own.tensor)), computed=True)
 
     def _compute(self, step: Step) -> None:
         """Lower a layer as far as its bottoms allow: to numbers, to sizes, or not at all."""
@@ -163,6 +163,8 @@ class Conversion:
         """Why a layer that is understood still cannot be computed, if it cannot."""
         if any(top.memory in self._constants for top in step.in_place):
             return "it changes a DummyData blob in place, so each run of Caffe gives other numbers"
+        if self.graph.parameters.change_as_it_runs(step.layer):
+            return "it shares weights with a BatchNorm that changes them on each run"
         withheld = (value.withheld for value in values if value.withheld)
         return cuts.not_repeatable(step) or next(withheld, None)
 

@@ -31,11 +31,13 @@ def normalize(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
 def shuffle_channel(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
     """ShuffleNet's: deals the channels of its groups in turn."""
     (x,) = bottoms
-    if not settings.group:
-        raise graph.layer.error("its group starts at 1")
+    channels = graph.shape(x)[graph.axis(x, 1)]
+    if not settings.group or (channels and channels % settings.group):
+        raise graph.layer.error(f"its channels do not make {settings.group} groups")
     grouped = graph.reshape(x, [0, settings.group, -1], graph.dims(x, 2))
-    order = [0, 2, 1, *range(3, len(graph.shape(grouped)))]
-    return graph.reshape(graph.op("Transpose", grouped, perm=order), [0, -1], graph.dims(x, 2))
+    order = [0, 2, 1, *range(3, len(graph.shape(x)) + 1)]
+    y = graph.reshape(graph.op("Transpose", grouped, perm=order), [0, -1], graph.dims(x, 2))
+    return graph.declare(y, graph.shape(x))
 
 
 def interp(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
@@ -43,6 +45,8 @@ def interp(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
     shrink, zoom = settings.shrink_factor, settings.zoom_factor
     if settings.pad_beg > 0 or settings.pad_end > 0 or min(shrink, zoom) < 1:
         raise graph.layer.error("its pads may only crop, and its factors start at 1")
+    if any(len(graph.shape(bottom)) != 4 for bottom in bottoms):
+        raise graph.layer.error("it takes four axes")
     x = graph.slice(bottoms[0], dict.fromkeys((2, 3), (-settings.pad_beg, settings.pad_end or END)))
     has_factor = settings.HasField("shrink_factor") or settings.HasField("zoom_factor")
     if bottoms[1:]:
@@ -53,7 +57,4 @@ def interp(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
         steps = graph.op("Sub", graph.dims(x, 2), graph.constant(1))
         steps = graph.op("Div", steps, graph.constant(shrink))
         sizes = graph.op("Add", graph.op("Mul", steps, graph.constant(zoom)), graph.constant(1))
-    shape = graph.concat([graph.dims(x, 0, 2), sizes], 0)
-    return graph.op(
-        "Resize", x, "", "", shape, mode="linear", coordinate_transformation_mode="align_corners"
-    )
+    return graph.resize(x, sizes, mode="linear", coordinate_transformation_mode="align_corners")

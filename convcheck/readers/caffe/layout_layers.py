@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 from onnx import helper
 
-from convcheck.layers import spell
+from convcheck.layers import known, spell
 from convcheck.readers.caffe.lowering import Lowering
 from convcheck.rewrite.builder import END
 
@@ -55,6 +56,7 @@ def crop(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
     starts = graph.constant(offsets if len(offsets) > 1 else offsets * len(axes))
     ends = graph.op("Add", starts, graph.dims(like, axes.start))
     y = graph.op("Slice", x, starts, ends, graph.constant(axes))
+    graph.declare(y, (*graph.shape(x)[: axes.start], *graph.shape(like)[axes.start :]))
     sizes = [(graph.shape(y)[axis], graph.shape(like)[axis]) for axis in axes]
     if any(None not in pair and pair[0] != pair[1] for pair in sizes):
         raise graph.layer.error("the crop reaches past its input")
@@ -68,7 +70,10 @@ def flatten(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
         raise graph.layer.error("its end_axis comes before its axis")
     if (first, stop) == (1, len(graph.shape(x))):
         return graph.op("Flatten", x)
-    return graph.reshape(x, [0] * first + [-1], graph.dims(x, stop))
+    y = graph.reshape(x, [0] * first + [-1], graph.dims(x, stop))
+    merged = known(graph.shape(x)[first:stop])
+    size = None if merged is None else prod(merged)
+    return graph.declare(y, (*graph.shape(x)[:first], size, *graph.shape(x)[stop:]))
 
 
 def reshape(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
@@ -79,4 +84,6 @@ def reshape(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
     if not 0 <= first <= stop <= rank:
         raise graph.layer.error(f"its axis and num_axes lie outside {spell(graph.shape(x))}")
     rest = [graph.dims(x, stop)] if stop < rank else []
-    return graph.reshape(x, [0] * first + list(settings.shape.dim), *rest)
+    y = graph.reshape(x, [0] * first + list(settings.shape.dim), *rest)
+    stated = [size if size > 0 else None for size in settings.shape.dim]
+    return graph.declare(y, (*graph.shape(x)[:first], *stated, *graph.shape(x)[stop:]))

@@ -121,6 +121,19 @@ class Lowering(Builder):
         pieces = [part if isinstance(part, str) else self.constant(part) for part in parts]
         return self.op("Reshape", x, self.concat(pieces, 0))
 
+    def declare(self, x: str, shape: Shape) -> str:
+        """State the shape of `x`. Where an input size is a range, inference loses the others."""
+        stated = self._facts[x].shape
+        if stated is not None and len(stated) == len(shape):
+            shape = tuple(ours or theirs for ours, theirs in zip(stated, shape, strict=True))
+        self._facts[x] = self._facts[x]._replace(shape=shape)
+        return x
+
+    def resize(self, x: str, sizes: str, **attributes: str) -> str:
+        """Resize the height and width of `x`."""
+        y = self.op("Resize", x, "", "", self.concat([self.dims(x, 0, 2), sizes], 0), **attributes)
+        return self.declare(y, (*self.shape(x)[:2], None, None))
+
     def stored_cells(self) -> int | None:
         """How many numbers a file holds for the layer's next blob, if any."""
         return self.parameters.stored_cells(Slot(self.layer, self.blobs_taken))

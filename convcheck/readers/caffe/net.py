@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from convcheck.errors import ConvcheckError
+from convcheck.readers.caffe import schema
 
 
 class UnknownField(NamedTuple):
@@ -44,6 +45,16 @@ class NetLayer:
     def is_data(self) -> bool:
         """Whether it feeds the net from outside."""
         return not self.proto.bottom and self.kind != "parameter"
+
+    @property
+    def uses_batch_statistics(self) -> bool:
+        """Whether it is a BatchNorm that measures each batch, and adds that to its own blobs."""
+        if self.kind != "batchnorm":
+            return False
+        settings = self.proto.batch_norm_param
+        if settings.HasField("use_global_stats"):
+            return not settings.use_global_stats
+        return bool(self.proto.phase == schema.TRAIN)
 
     def error(self, reason: str) -> ConvcheckError:
         """A refusal that names this layer."""

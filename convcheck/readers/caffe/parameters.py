@@ -67,6 +67,9 @@ class Parameters:
                 if name:
                     slot = Slot(layer, number)
                     self._owners[slot] = first_slots.setdefault(name, slot)
+        self._changing = {
+            owner for slot, owner in self._owners.items() if slot.layer.uses_batch_statistics
+        }
         # Every list of blobs that a layer is given must fit it, though only the last one counts.
         self._given: dict[NetLayer, list[list[Blob]]] = defaultdict(list)
         self._blobs: dict[Slot, Blob] = {}
@@ -88,6 +91,12 @@ class Parameters:
             slot = Slot(layer, number)
             if self._owner(slot) == slot or not only_its_own:
                 self._blobs[self._owner(slot)] = blob
+
+    def change_as_it_runs(self, layer: NetLayer) -> bool:
+        """Whether the layer reads a blob that it shares with a BatchNorm that updates it."""
+        slots = (Slot(layer, number) for number in range(len(layer.proto.param)))
+        shares = not self._changing.isdisjoint(map(self._owner, slots))
+        return shares and not layer.uses_batch_statistics
 
     def stored_cells(self, slot: Slot) -> int | None:
         """How many numbers a file holds for the slot, if any."""
@@ -116,7 +125,7 @@ class Parameters:
         if blob is None:
             return self.lazy(name, dims, self._filling(slot))
         if blob.cells != prod(shape):
-            raise _wrong_shape(layer, shape, blob)
+            raise self._wrong_shape(layer, shape, blob)
         return blob.tensor(name, dims)
 
     def lazy(self, name: str, dims: Ints, make: Callable[[], Array]) -> TensorProto:
@@ -129,7 +138,7 @@ class Parameters:
             if slot.number >= len(blobs):
                 raise self._wrong_count(slot.layer, len(blobs), "too few")
             if not blobs[slot.number].fits(shape):
-                raise _wrong_shape(slot.layer, shape, blobs[slot.number])
+                raise self._wrong_shape(slot.layer, shape, blobs[slot.number])
 
     def _check_sharing(self, slot: Slot, shape: Ints) -> None:
         owner = self._owner(slot)
@@ -166,10 +175,16 @@ class Parameters:
                 raise self._wrong_count(layer, len(blobs), f"and it takes {taken}")
 
     def _wrong_count(self, layer: NetLayer, count: int, remark: str) -> ConvcheckError:
-        reason = f"{_MISFIT}: they hold {count or 'no'} blobs for it, {remark}"
-        if sum(name == layer.proto.name for name, _ in self._stored or ()) > 1:
+        return self._misfit(layer, f"they hold {count or 'no'} blobs for it, {remark}")
+
+    def _wrong_shape(self, layer: NetLayer, shape: Ints, blob: Blob) -> ConvcheckError:
+        held = spell(blob.shape) if blob.cells == prod(blob.shape) else f"{blob.cells} numbers"
+        return self._misfit(layer, f"it takes {spell(shape)}, and they hold {held}")
+
+    def _misfit(self, layer: NetLayer, reason: str) -> ConvcheckError:
+        if sum(stored.name == layer.proto.name for stored in self._stored or ()) > 1:
             reason += "; Caffe copies every layer of this name into the first"
-        return layer.error(reason)
+        return layer.error(f"{_MISFIT}: {reason}")
 
     def check_ownership(self) -> None:
         """Refuse another net's caffemodel, which Caffe would pass over and run on fillers."""
@@ -198,11 +213,6 @@ def _is_permissive(slot: Slot) -> bool:
     else:
         modes = [spec.share_mode for spec in proto.param]
     return modes[slot.number : slot.number + 1] == [schema.PERMISSIVE]
-
-
-def _wrong_shape(layer: NetLayer, shape: Ints, blob: Blob) -> ConvcheckError:
-    held = spell(blob.shape) if blob.cells == prod(blob.shape) else f"{blob.cells} numbers"
-    return layer.error(f"{_MISFIT}: it takes {spell(shape)}, and they hold {held}")
 
 
 def _within_budget(make: Callable[[], Array], dims: Ints) -> Array:

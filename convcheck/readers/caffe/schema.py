@@ -113,7 +113,7 @@ _ENUMS = {
     "Region": ("ACROSS_CHANNELS", "WITHIN_CHANNEL"),
     "Operation": ("PROD", "SUM", "MAX"),
     "Sharing": ("STRICT", "PERMISSIVE"),
-    "Resizing": ("WARP", "FIT_SMALL_SIZE", "FIT_LARGE_SIZE_AND_PAD"),
+    "Resizing": ("NONE", "WARP", "FIT_SMALL_SIZE", "FIT_LARGE_SIZE_AND_PAD"),
 }
 TRAIN, TEST = range(2)
 AVERAGE, STOCHASTIC = 1, 2
@@ -121,7 +121,7 @@ FLOOR = 1
 WITHIN_CHANNEL = 1
 PRODUCT, SUM, MAXIMUM = range(3)
 PERMISSIVE = 1
-FIT_SMALL_SIZE = 1
+FIT_SMALL_SIZE = 2
 _BINARY = {
     "Net": "layers:Old*#2 layer:Layer*#100",
     "Layer": "name:bytes#1 blobs:Blob*#7",

@@ -50,4 +50,4 @@ def _upsample(graph: Lowering, bottoms: list[str]) -> str | None:
             return None
         sizes = graph.op("Mul", graph.dims(x, 2), graph.constant(scales))
         sizes = graph.op("Sub", sizes, graph.constant([settings.pad_out_h, settings.pad_out_w]))
-    return graph.op("Resize", x, "", "", graph.concat([graph.dims(x, 0, 2), sizes], 0))
+    return graph.resize(x, sizes)
