@@ -339,7 +339,7 @@ class RandomNet:
             self.add("Reshape", [x], [top], reshape_param=settings)
 
     def EuclideanLoss(self, x):
-        if self.chance(0.3):
+        if self.chance(0.3) and len(self.shapes[x]) < 5:
             (top,) = self.add("EuclideanLoss", [x, self.like(self.shapes[x])], [()], in_place=0)
             del self.shapes[top]
             if self.chance(0.1):

@@ -92,6 +92,7 @@ def test_the_model_ends_at_a_named_cut(name, cut, last):
         (layer("r", "Reshape", "x", "reshape_param { shape { dim: -1 by: 2 } }"), "field 'by'"),
         (layer("r", "Dropout", "x", "dropout_param { sample_weights_test: true }"), "its field"),
         (layer("r", "Dropout", "x", "phase: TRAIN"), "at random"),
+        (layer("r", "DummyData", "x"), "type of layer"),
         (layer("r", "LRN", "x", top="x"), "in place"),
         (layer("s", "TanH", "x") + layer("r", "Flatten", "s", top="s"), "in place"),
         (dummy('data_filler { type: "gaussian" }') + layer("r", "Eltwise", "x,d"), "random"),

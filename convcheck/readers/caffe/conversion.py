@@ -37,14 +37,14 @@ class Conversion:
         self._values: dict[Top, Value] = {}
         self._written: dict[Memory, Top] = {}  # by the latest in-place layer
         self._constants: set[Memory] = set()
-        self._unread: dict[Top, None] = {}  # computed, and read by no layer that is
+        self._unread: dict[Top, str] = {}  # the tensors that are computed, and read by none that is
         for step in steps:
             if step.layer.is_data:
                 self._feed(step)
             elif not step.left_out:
                 self._compute(step)
         parameters.check_ownership()
-        self.outputs = list(filter(None, map(self._output, self._unread))) or list(shapes)
+        self.outputs = [self._output(*unread) for unread in self._unread.items()] or list(shapes)
 
     def _add_cut(self, layer: NetLayer, reason: str) -> None:
         self.cut.append(Cut(name=layer.name, type=layer.type, reason=reason))
@@ -89,7 +89,7 @@ class Conversion:
             self._values[top] = Value(tensor=name, computed=True)
             self._constants.add(top.memory)
             if not top.readers:
-                self._unread[top] = None
+                self._unread[top] = name
 
     def _withhold(self, top: Top, tensor: str, reason: str) -> None:
         """Know only a top's shape. The cut is at its reader, or at its maker if it is an output."""
@@ -131,19 +131,23 @@ class Conversion:
             self._add_cut(layer, reason)
         graph.begin(layer, only_sized=not computed)
         made = [] if sized is None else self._lower(windows, sized, names, understood=not doubt)
+        self._record(step, made, computed)
+
+    def _record(self, step: Step, made: list[str], computed: bool) -> None:
+        """Note what the layer's tops now hold. `made` are the tensors of the first of them."""
         self._values |= dict.fromkeys(step.tops, Value())
         for top, name in zip(step.tops, made, strict=False):
             self._values[top] = Value(tensor=name, computed=computed)
         self._written |= {top.memory: top for top in step.in_place}
-        if windows and made and len(made) < len(step.tops):
+        if step.layer.kind == "pooling" and made and step.tops[1:]:
             self._mask(step.tops[1], made[0], computed)
         if not computed:
             self.not_run += 1
             return
-        graph.parameters.check_count(layer, taken=graph.blobs_taken)
+        self.graph.parameters.check_count(step.layer, taken=self.graph.blobs_taken)
         for bottom in step.bottoms:
             self._unread.pop(bottom, None)
-        self._unread |= dict.fromkeys(step.tops[: len(made)])
+        self._unread.update(zip(step.tops, made, strict=False))
 
     def _find_windows(
         self, layer: NetLayer, names: list[str], bottoms: list[str] | None, doubt: str | None
@@ -191,14 +195,14 @@ class Conversion:
         else:
             self._values[mask] = Value(tensor=pooled)
 
-    def _output(self, top: Top) -> str | None:
+    def _output(self, top: Top, as_made: str) -> str:
         """The tensor of a blob that no computed layer reads, as it is at the end or at a cut."""
         if top.replaced or not self._is_overwritten(top):
-            return self._values[top].tensor
+            return as_made
         self.graph.begin(self._steps[top.position].layer)
         final = self._read(top)
         if not final.computed or final.tensor is None:
-            return self._values[top].tensor
+            return as_made
         name = self.graph.fresh("top") if top.name in self._shapes else top.name
         self.graph.publish([final.tensor], [name])
         return name

@@ -27,7 +27,7 @@ def not_understood(layer: NetLayer) -> str | None:
         block: str | None = window_layers.block_of(layer)
     elif layer.kind in LAYER_TYPES:
         block = LAYER_TYPES[layer.kind].block
-    elif layer.kind == "dummydata":
+    elif layer.kind == "dummydata" and layer.is_data:
         block = "dummy_data_param"
     else:
         return "convcheck does not know this type of layer"

@@ -152,6 +152,8 @@ class Lowering(Builder):
         slot = Slot(self.layer, self.blobs_taken)
         self.blobs_taken += 1
         dims = (*(-1 if n is None else n for n in need.shape), *[1] * trailing_ones)
+        if max(dims, default=1) > np.iinfo(np.int64).max:
+            raise self.layer.error(f"its weights would be {spell(dims)}")
         make = self.parameters.stand_in if self._only_sized else self.parameters.tensor
         return make(slot, need, self.fresh("weight"), dims)
 
