@@ -520,3 +520,11 @@ def test_a_published_port_is_equal(source, port):
     for path in paths:
         needs_runtime(path)
     assert convcheck.diff(*paths).equal
+
+
+def test_a_net_that_is_cut_before_its_output_gets_no_verdict(tmp_path):
+    text = header(1, 2, 8, 8) + pool("p", "x", "kernel_size: 2 stride: 2")
+    (tmp_path / "net.prototxt").write_text(text + layer("r", "ReLU", "p", "relu_param { six: 1 }"))
+    port = net([window("MaxPool", "x", "p", 2, 2), node("Relu", "p", "r")], 8)
+    with pytest.raises(ConvcheckError, match=r"no output could be compared.*cut at 'r'"):
+        convcheck.diff(tmp_path / "net.prototxt", port)

@@ -129,7 +129,7 @@ def _compare(feeder: Feeder, labels: tuple[str, str], tolerance: float | None) -
             larger = comparison.outcome(grown).result
             result = result if larger.equal else larger
     if result.equal:
-        _require_evidence(blindness, sides)
+        _require_evidence(result, blindness, sides)
     if result.equal and feeder.unset_flags(result.inputs):
         return _with_flags_on(comparison, result)
     return result
@@ -150,7 +150,7 @@ def _with_flags_on(comparison: _Comparison, result: DiffResult) -> DiffResult:
     return replace(other, notes=(*other.notes, note))
 
 
-def _require_evidence(blindness: Blindness, sides: Sequence[Side]) -> None:
+def _require_evidence(result: DiffResult, blindness: Blindness, sides: Sequence[Side]) -> None:
     """Finding no drift is not yet finding the models equal."""
     if blindness.undefined:
         raise ConvcheckError(
@@ -161,6 +161,9 @@ def _require_evidence(blindness: Blindness, sides: Sequence[Side]) -> None:
         raise ConvcheckError(
             f"no drift was found, but '{cut.not_run[0]}' could not be compared. {cut.notes[0]}"
         )
+    if not result.outputs:
+        note = next(side.notes[0] for side in sides if not side.whole)
+        raise ConvcheckError(f"no drift was found, but no output could be compared. {note}")
 
 
 def _describe(given: Input) -> str:

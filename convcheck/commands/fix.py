@@ -108,12 +108,7 @@ def _convert(net: CaffeModel, judged: Judgement, target: Framework, dry_run: boo
         if layer.key in editor.edits
     ]
     repair.unfixed += [
-        Unfixed(
-            layer.name,
-            layer.type,
-            "unchecked",
-            "convcheck does not know it, so the model ends before it",
-        )
+        Unfixed(layer.name, layer.type, "unchecked", f"{layer.reason}, so the model ends before it")
         for layer in net.cut
     ]
     return repair

@@ -140,6 +140,11 @@ class Pairing:
         )
         pairs = []
         for pair in sorted(likely, key=rank):
+            on_the_way = ours.get(pair.source) in self.matched or (
+                theirs.get(pair.converted) in self.matched
+            )
+            if on_the_way and not (whole or pair.equal or pair.source in names):
+                continue
             if pair.source in ours and pair.converted in theirs:
                 pairs.append(pair)
                 del ours[pair.source], theirs[pair.converted]

@@ -70,6 +70,8 @@ def drift(
             and not exact(ours, place(paddings[layer.key], ours.kernel, ours.sizes))
         ):
             changed[layer.key] = paddings[layer.key]
+    if changed and changed.keys().isdisjoint(model.nodes):
+        return Drift(framework.name, "skipped", "the layers that drift lie past the net's cut")
     # Computed shapes are believed for the outputs at which the run bore them out.
     shapes = {
         name: known(ported.tensors["", name][0].shape)
