@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT / "tests/helpers"))
 import caffe_files  # noqa: E402
 
 rng = np.random.default_rng(0)

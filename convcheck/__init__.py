@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convcheck.commands.check import check as check
-    from convcheck.commands.diff import diff as diff
-    from convcheck.commands.fix import fix as fix
-    from convcheck.commands.load import load as load
+    from convcheck.checking.command import check as check
+    from convcheck.diffing.command import diff as diff
     from convcheck.errors import ConvcheckError as ConvcheckError
+    from convcheck.fixing.command import fix as fix
+    from convcheck.fixing.load import load as load
     from convcheck.results import DiffResult as DiffResult
     from convcheck.results import Finding as Finding
     from convcheck.results import FixResult as FixResult
@@ -18,10 +18,10 @@ __version__ = "0.1.0"
 
 # Imported on first use: onnx takes most of a second, and every pytest run loads this package.
 _HOMES = {
-    "check": "commands.check",
-    "fix": "commands.fix",
-    "diff": "commands.diff",
-    "load": "commands.load",
+    "check": "checking.command",
+    "fix": "fixing.command",
+    "diff": "diffing.command",
+    "load": "fixing.load",
     "ConvcheckError": "errors",
     "DiffResult": "results",
     "FixResult": "results",

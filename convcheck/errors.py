@@ -1,12 +1,28 @@
-"""The one exception that convcheck raises on purpose."""
+"""The exceptions that convcheck raises on purpose, and how others become one line."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+# A long message has its point at one end, and a dump of settings or shapes in between.
+_KEPT_AT_EACH_END = 240
+
 
 class ConvcheckError(Exception):
     """The job could not be done. The message is one line that names the cause."""
+
+
+class CannotRun(ConvcheckError):
+    """The runtime refused the model, or the model is too costly to run."""
+
+
+class OverBudget(CannotRun):
+    """Nothing is wrong with the model, but it would take too much memory or time."""
+
+
+class FailedMidway(CannotRun):
+    """The model loaded and then failed, which another input size might avoid."""
 
 
 def unknown(what: str, name: str, choices: Collection[str]) -> ConvcheckError:
@@ -37,3 +53,18 @@ def reason(error: BaseException) -> str:
     if isinstance(error, MemoryError):
         return "out of memory"
     return str(error) if isinstance(error, ConvcheckError) else f"internal error: {error!r}"
+
+
+def first_line(error: BaseException) -> str:
+    """For onnx's errors, whose further lines hold a dump of the node."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
+
+
+def one_line(error: BaseException) -> str:
+    """A library's whole reason on one line, without the errors that merely quote it."""
+    while (inner := error.__context__) and len(str(inner).split()) > 1 and str(inner) in str(error):
+        error = inner
+    text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split()).rstrip(".")
+    if len(text) > 2 * _KEPT_AT_EACH_END:
+        return f"{text[:_KEPT_AT_EACH_END]} ... {text[-_KEPT_AT_EACH_END:]}"
+    return text or type(error).__name__

@@ -1,20 +1,16 @@
-"""Finds model files, and names them in reports."""
+"""A file's first bytes, and how reports and stored files spell its path."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from convcheck.errors import ConvcheckError, about, reason
+from convcheck.errors import ConvcheckError, reason
 
-MODEL_SUFFIXES = (".onnx", ".prototxt", ".tflite")
 LFS_POINTER = "a Git LFS pointer, not the file itself; run `git lfs pull`"
 _LFS_HEAD = b"version https://git-lfs"
-_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__"}
 _SOLVER = re.compile(rb"(?m)^[^#\n\"]*\b(base_lr|max_iter|lr_policy|train_net|solver_mode|net)\s*:")
-_LAYER = re.compile(rb"(?m)^[^#\n\"]*\blayers?\s*:?\s*[{<]")
 
 
 def is_lfs_pointer(path: Path) -> bool:
@@ -40,36 +36,8 @@ def first_bytes(path: Path) -> bytes:
 
 
 def is_solver(text: bytes) -> bool:
+    """Whether a prototxt holds Caffe's training settings, and no net."""
     return bool(_SOLVER.search(text))
-
-
-def is_model(path: Path) -> bool:
-    """Whether a scan should check this file. Solvers and label maps are prototxt files too."""
-    if path.suffix.lower() != ".prototxt" or not path.is_file():
-        return path.suffix.lower() in MODEL_SUFFIXES
-    text = path.read_bytes()
-    label_map = re.search(rb"(?m)^\s*item\s*\{", text) and not _LAYER.search(text)
-    return not (is_solver(text) or label_map)
-
-
-def models_in(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        with about(error.filename):
-            raise error
-
-    # Linked folders are searched too: each once, and none that holds this one.
-    seen = {folder.resolve(), *folder.resolve().parents}
-
-    def searched(path: Path) -> bool:
-        if path.name in _NOT_SEARCHED or path.name.startswith(".") or path.resolve() in seen:
-            return False
-        seen.add(path.resolve())
-        return True
-
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in sorted(folders) if searched(Path(parent, name))]
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("._"))
-        yield from filter(is_model, paths)
 
 
 def relative(path: str | Path, folder: Path) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 import signal
 import tempfile
@@ -12,12 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
-from convcheck.errors import ConvcheckError, about, reason
-from convcheck.files import MODEL_SUFFIXES
+from convcheck.errors import ConvcheckError, reason
 
-_NEVER_REPORTS = (*MODEL_SUFFIXES, ".caffemodel", ".data", ".toml")
-_BASELINE = re.compile(r'"convcheck_baseline"\s*:')
-_STRAY_BYTES = 4  # a name in another encoding has a few; weights have dozens
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 
@@ -26,21 +21,6 @@ def protect(output: Path, inputs: Iterable[str | Path | None]) -> None:
     existing = (path for path in inputs if path and Path(path).exists())
     if output.exists() and any(map(output.samefile, existing)):
         raise ConvcheckError(f"{output} is one of the inputs, and will not be overwritten")
-
-
-def protect_report(output: Path, inputs: Iterable[str | Path | None]) -> None:
-    """A report replaces no model, weights, configuration or baseline, even unnamed ones."""
-    protect(output, inputs)
-    if not output.is_file():
-        return
-    with about(output), output.open(encoding="utf-8", errors="replace") as file:
-        start = file.read(2**16)
-        if _BASELINE.search(start):
-            raise ConvcheckError("a baseline, so a report will not overwrite it")
-        binary = "\0" in start or start[:64].count("\N{REPLACEMENT CHARACTER}") > _STRAY_BYTES
-        suffixes = {output.suffix.lower(), output.resolve().suffix.lower()}
-        if binary or not suffixes.isdisjoint(_NEVER_REPORTS):
-            raise ConvcheckError("not an earlier report, so it will not be overwritten")
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if _GATE not in parent.config.stash:
         return None
-    from convcheck.files import is_model
+    from convcheck.gate.scan import is_model
 
     return ModelFile.from_parent(parent, path=file_path) if is_model(file_path) else None
 

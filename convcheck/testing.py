@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import convcheck
 from convcheck.gate.config import Ignore, Settings
 from convcheck.gate.runner import Gate
+from convcheck.input_shapes import GivenShapes, parse_shapes
 from convcheck.reports import diff, text
-from convcheck.request import GivenShapes, parse
 from convcheck.results import DiffResult, ModelResult, Run, Severity
 
 if TYPE_CHECKING:
-    from convcheck.readers import Source
+    from convcheck.formats import Source
 
 
 def assert_portable(
@@ -30,7 +30,12 @@ def assert_portable(
     __tracebackhide__ = True
     names = (targets,) if isinstance(targets, str) else tuple(targets)
     settings = Settings(
-        names, static, fail_on, None, parse(input_shapes or {}), tuple(map(Ignore.parse, ignore))
+        names,
+        static,
+        fail_on,
+        None,
+        parse_shapes(input_shapes or {}),
+        tuple(map(Ignore.parse, ignore)),
     )
     result = Gate(options=options).check(model, settings)
     if not result.passed:

@@ -4,8 +4,7 @@ import textwrap
 from pathlib import Path
 
 from convcheck.reports.explanations import picture
-from convcheck.rules.causes import CAUSES
-from convcheck.rules.registry import RULES
+from convcheck.rules import CAUSES, RULES
 
 HEAD = """<!-- Written by make_rules.py from the registry. -->
 # Rules and causes

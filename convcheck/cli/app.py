@@ -11,16 +11,18 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 import convcheck
-from convcheck import outputs, reports, request
+from convcheck import outputs, reports
 from convcheck.cli import terminal
 from convcheck.errors import ConvcheckError, about, reason, unknown
 from convcheck.frameworks import BUILT_IN
 from convcheck.gate.config import Ignore, Settings
 from convcheck.gate.runner import Gate
+from convcheck.input_shapes import parse_options
 from convcheck.reports import Format, explanations, text
 from convcheck.reports import diff as diff_reports
+from convcheck.reports.destination import protect_report
 from convcheck.results import Run
-from convcheck.rules.causes import CAUSES_AND_RULES
+from convcheck.rules import CAUSES_AND_RULES
 
 
 class _CheckByDefault(TyperGroup):
@@ -163,7 +165,7 @@ def check(
         static,
         fail_on.value if fail_on else None,
         baseline,
-        request.from_options(input_shapes or ()),
+        parse_options(input_shapes or ()),
         tuple(map(Ignore.parse, ignore or ())),
     )
     pictures = Format.HTML in (format, *dict(written))
@@ -179,9 +181,7 @@ def check(
     if len(set(places)) < len(places):
         raise ConvcheckError("two outputs name the same file")
     for _, file in written:
-        outputs.protect_report(
-            file, [*models, *(data or ()), weights, baseline, write_baseline, config]
-        )
+        protect_report(file, [*models, *(data or ()), weights, baseline, write_baseline, config])
     with terminal.progress(len(models)) as starting:
         run = gate.run(models, starting)
     for model in run.models:
@@ -237,7 +237,7 @@ def fix(
         raise ConvcheckError("fix takes one --target")
     if output is None and not dry_run:
         raise ConvcheckError("fix needs -o OUT.onnx, or --dry-run")
-    shapes = request.from_options(input_shapes or ())
+    shapes = parse_options(input_shapes or ())
     with about(model):
         result = convcheck.fix(
             model, output, target=target, weights=weights, input_shapes=shapes, dry_run=dry_run
@@ -278,12 +278,12 @@ def diff(
 ) -> None:
     """Name the first layer at which a port drifts from its source, and prove why."""
     if output:
-        outputs.protect_report(output, [source, converted, weights, *(data or ())])
+        protect_report(output, [source, converted, weights, *(data or ())])
     result = convcheck.diff(
         source,
         converted,
         weights=weights,
-        input_shapes=request.from_options(input_shapes or ()),
+        input_shapes=parse_options(input_shapes or ()),
         data=data or (),
         layout=layout.value if layout else None,
         pairs=dict(option.partition("=")[::2] for option in pair or ()),
@@ -307,7 +307,7 @@ def shapes(
 ) -> None:
     """Show every layer's size as written and in each framework."""
     flags = Settings(
-        tuple(targets or BUILT_IN), True, input_shapes=request.from_options(input_shapes or ())
+        tuple(targets or BUILT_IN), True, input_shapes=parse_options(input_shapes or ())
     )
     gate = Gate(flags, options={"weights": weights})
     settings = replace(gate.settings(model), ignore=())

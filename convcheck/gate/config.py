@@ -10,12 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from convcheck import request
 from convcheck.errors import ConvcheckError, about, unknown
 from convcheck.frameworks import framework
 from convcheck.gate import globs
+from convcheck.input_shapes import AskedShapes, parse_shapes
 from convcheck.results import Finding, Severity
-from convcheck.rules.registry import RULES
+from convcheck.rules import RULES
 
 T = TypeVar("T")
 _MODEL_KEYS = ("targets", "input-shapes", "static", "ignore")
@@ -54,7 +54,7 @@ class Settings:
     static: bool | None = None
     fail_on: Severity | None = None
     baseline: Path | None = None
-    input_shapes: request.Request = field(default_factory=dict)
+    input_shapes: AskedShapes = field(default_factory=dict)
     ignore: tuple[Ignore, ...] = ()
 
     def over(self, base: Settings) -> Settings:
@@ -201,7 +201,7 @@ def _settings(table: Mapping[str, Any], keys: tuple[str, ...], path: Path, origi
         _typed(table, "static", bool),
         fail_on,
         path.parent / baseline if baseline else None,
-        request.parse(shapes),
+        parse_shapes(shapes),
         tuple(_ignore(entry, origin) for entry in _typed(table, "ignore", list) or ()),
     )
 

@@ -15,6 +15,7 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 
 from convcheck import files
+from convcheck.gate.scan import models_in
 
 
 def matches(glob: str, folder: Path, path: Path) -> bool:
@@ -34,7 +35,7 @@ def unmatched(globs: Iterable[str], folder: Path) -> list[str]:
 
 def nearest(globs: Sequence[str], folder: Path, model: Path) -> tuple[str, str]:
     """The glob and the model's path that are most alike, of this model and those in the folder."""
-    paths = [files.between(folder, path) for path in (model, *files.models_in(folder))]
+    paths = [files.between(folder, path) for path in (model, *models_in(folder))]
     pairs = ((glob, path) for glob in globs for path in paths)
     return max(pairs, key=lambda pair: SequenceMatcher(None, *pair).ratio())
 

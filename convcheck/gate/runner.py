@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import convcheck
 from convcheck.errors import ConvcheckError, reason
-from convcheck.files import MODEL_SUFFIXES, models_in
+from convcheck.formats import CHECKED_SUFFIXES
 from convcheck.frameworks import framework
 from convcheck.gate import baseline, config
 from convcheck.gate.config import Config, Ignore, Settings
+from convcheck.gate.scan import models_in
 from convcheck.results import ModelResult, Run
 
 if TYPE_CHECKING:
-    from convcheck.readers import Source
+    from convcheck.formats import Source
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Gate:
             try:
                 if path.is_dir():
                     raise ConvcheckError(
-                        f"the folder holds no model to check ({', '.join(MODEL_SUFFIXES)})"
+                        f"the folder holds no model to check ({', '.join(CHECKED_SUFFIXES)})"
                     )
                 results.append(self.check(path, each))
             except Exception as error:  # one bad file must not cost the others their check

@@ -38,6 +38,21 @@ class TensorFlowPadding:
 VALID, SAME = TensorFlowPadding("VALID"), TensorFlowPadding("SAME")
 
 
+@dataclass(frozen=True)
+class MediaPipePadding:
+    """MediaPipe's transposed convolution: TensorFlow's windows, at an output size of its own."""
+
+    padding: str
+
+    def windows(self, kernel: Kernel, sizes: Ints) -> Windows:
+        outputs = tuple(axis.uncropped - self._crop(axis) for axis in kernel.over(sizes))
+        return TensorFlowPadding(self.padding, outputs).windows(kernel, sizes)
+
+    def _crop(self, axis: Axis) -> int:
+        # What a forward convolution would pad at the input's size. TensorFlow uses the output's.
+        return max(axis.same_total(), 0) if self.padding == "SAME" else 0
+
+
 class TensorFlow(Framework):
     """How a direct port to TensorFlow reads a layer, and how to make the port exact."""
 

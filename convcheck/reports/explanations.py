@@ -5,8 +5,7 @@ from __future__ import annotations
 from convcheck.frameworks import BUILT_IN
 from convcheck.reports.page import Page
 from convcheck.reports.text import compare
-from convcheck.rules.causes import CAUSES
-from convcheck.rules.registry import RULES, Rule
+from convcheck.rules import CAUSES, RULES, Rule
 
 
 def index() -> Page:

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from convcheck import __version__
+from convcheck.differences import pads
 from convcheck.layers import spell
 from convcheck.reports import phrases
 from convcheck.reports.sketch import sketch
 from convcheck.results import HeatMap, Run
-from convcheck.rules.wording import pads
 
 _SHADES = 8
 _PLOT_LEFT, _PLOT_WIDTH, _PLOT_TOP, _PLOT_HEIGHT = 52, 396, 26, 120

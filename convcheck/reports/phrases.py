@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from convcheck.differences import kernel_words
 from convcheck.layers import Shape, spell
 from convcheck.results import Confirmation, Drift, Finding, ModelResult, Run
-from convcheck.rules.wording import kernel_words
 
 # Control characters, line separators, direction overrides, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

@@ -13,7 +13,7 @@ from convcheck.files import in_repository
 from convcheck.reports import phrases
 from convcheck.reports.json import dumps
 from convcheck.results import Run
-from convcheck.rules.registry import RULES, Rule
+from convcheck.rules import RULES, Rule
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"

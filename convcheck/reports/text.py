@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 
+from convcheck.differences import pads
 from convcheck.geometry import Kind, Windows
 from convcheck.layers import spell
 from convcheck.reports import phrases
 from convcheck.reports.page import Page, Span
 from convcheck.reports.sketch import Cell, Row, sketch
 from convcheck.results import Finding, FixResult, ModelResult, Run
-from convcheck.rules.wording import pads
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow"}
 _MARKS = {Cell.READ: "#", Cell.PADDING: "o", Cell.UNREAD: ".", Cell.OUTSIDE: ""}

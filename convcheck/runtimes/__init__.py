@@ -1,34 +1,42 @@
-"""Run a model. Each module is the only one that imports its runtime."""
+"""The libraries that run models. Nothing outside this package imports one.
 
-import re
+litert.py and tensorflow/ each run one format's own files, and that format calls them. A runtime for
+ONNX models is a module with a `Session` class like onnxruntime.py's, and a line in ONNX_RUNTIMES.
+"""
 
-from convcheck.errors import ConvcheckError
+from __future__ import annotations
 
-# A long message has its point at one end, and a dump of settings or shapes in between.
-_KEPT_AT_EACH_END = 240
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
 
+from onnx import ModelProto
 
-class CannotRun(ConvcheckError):
-    """The runtime refused the model, or the model is too costly to run."""
-
-
-class OverBudget(CannotRun):
-    """Nothing is wrong with the model, but it would take too much memory or time."""
-
-
-class FailedMidway(CannotRun):
-    """The model loaded and then failed, which another input size might avoid."""
+ONNX_RUNTIMES = {"onnxruntime": "convcheck.runtimes.onnxruntime"}  # each one's module, by name
+REFERENCE = "onnxruntime"  # what it computes is what an ONNX model means
 
 
-def first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
+class Session(Protocol):
+    """An ONNX model that a runtime has loaded: named arrays in, named arrays out."""
+
+    def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
+        """Every output by name. Raises CannotRun, as it does once `seconds` have passed."""
 
 
-def one_line(error: BaseException) -> str:
-    """A library's whole reason on one line, without the errors that merely quote it."""
-    while (inner := error.__context__) and len(str(inner).split()) > 1 and str(inner) in str(error):
-        error = inner
-    text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split()).rstrip(".")
-    if len(text) > 2 * _KEPT_AT_EACH_END:
-        return f"{text[:_KEPT_AT_EACH_END]} ... {text[-_KEPT_AT_EACH_END:]}"
-    return text or type(error).__name__
+def load(
+    model: ModelProto | Path,
+    runtime: str = REFERENCE,
+    *,
+    folder: Path | None = None,
+    small: bool = False,
+    long: bool = False,
+) -> Session:
+    """Load a model, to be run just as it is written. Raises CannotRun.
+
+    `folder` holds a proto's external data. The rest are hints: a `small` model is not worth a
+    thread pool, and a `long` one makes so many tensors that their memory must be reused.
+    """
+    module = import_module(ONNX_RUNTIMES[runtime])
+    session: Session = module.Session(model, folder=folder, small=small, long=long)
+    return session

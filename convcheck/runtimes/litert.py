@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convcheck.errors import ConvcheckError, missing_library
-from convcheck.runtimes import CannotRun, one_line
+from convcheck.errors import CannotRun, ConvcheckError, missing_library, one_line
 
 try:
     import flatbuffers

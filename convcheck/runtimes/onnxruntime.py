@@ -13,7 +13,7 @@ from typing import Any
 
 from onnx import ModelProto
 
-from convcheck.runtimes import CannotRun, FailedMidway
+from convcheck.errors import CannotRun, FailedMidway
 
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)? )?"
@@ -22,6 +22,7 @@ _NOISE = re.compile(
 
 @cache
 def _library() -> ModuleType:
+    """onnxruntime itself, imported on first use."""
     # Telemetry is read once, as the library loads. Static checks never get here.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -35,18 +36,9 @@ class Session:
     """A model loaded on the CPU, to be run just as it is written."""
 
     def __init__(
-        self,
-        model: ModelProto | Path,
-        folder: Path | None = None,
-        *,
-        small: bool = False,
-        long: bool = False,
+        self, model: ModelProto | Path, *, folder: Path | None, small: bool, long: bool
     ) -> None:
-        """`folder` holds a proto's external data.
-
-        A `small` model is not worth a thread pool. A `long` one makes so many tensors that their
-        memory must be reused, from an arena that lasts as long as its outputs.
-        """
+        """See `runtimes.load`."""
         library = _library()
         options = library.SessionOptions()
         options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -56,6 +48,7 @@ class Session:
         options.log_severity_level = 4
         options.intra_op_num_threads = int(small)
         # Each session runs once or twice, so nothing that pays off over many runs is worth memory.
+        # An arena lasts as long as any output of its session.
         options.enable_cpu_mem_arena, options.enable_mem_pattern = long, False
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -92,5 +85,6 @@ class Session:
 
 
 def _refusal(error: Exception) -> str:
+    """Its reason on one line, without the codes and the places in its own source."""
     reason = " ".join(_NOISE.sub("", str(error)).split())
     return f"onnxruntime refuses it: {reason[:240].rstrip('.') or type(error).__name__}"

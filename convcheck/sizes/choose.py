@@ -8,9 +8,9 @@ from itertools import combinations, islice, product
 
 from convcheck import limits
 from convcheck.errors import ConvcheckError
+from convcheck.formats.model import Model
+from convcheck.input_shapes import AskedShapes
 from convcheck.layers import Shapes, Trace, spell
-from convcheck.readers.model import Model
-from convcheck.request import Request
 from convcheck.sizes.space import Dim, Space, Variable
 from convcheck.sizes.variables import spatial_variables
 
@@ -21,7 +21,9 @@ _MOST_READINGS = 48
 _MOST_CHANNELS = 4  # a size this small that fits is more likely a count of channels
 
 
-def choose(model: Model, request: Request, hints: Shapes, avoid: Collection[Shapes] = ()) -> Space:
+def choose(
+    model: Model, request: AskedShapes, hints: Shapes, avoid: Collection[Shapes] = ()
+) -> Space:
     """`hints` are the shapes of the user's data: where to run, though all sizes are judged."""
     template, free = _template(model, request)
     pinned = [v for v in free if v.dims[0][0] in hints]
@@ -44,7 +46,7 @@ def choose(model: Model, request: Request, hints: Shapes, avoid: Collection[Shap
     return Space(trace, tuple(variables), chosen)
 
 
-def _template(model: Model, request: Request) -> tuple[Shapes, list[Variable]]:
+def _template(model: Model, request: AskedShapes) -> tuple[Shapes, list[Variable]]:
     """Input shapes with 1 for each free dimension. Inputs that share a name share its size."""
     ranks = (len(layer.kernel.size) + 2 for layer in model.layers if layer.kernel)
     shapes: dict[str, list[int]] = {}
@@ -165,3 +167,9 @@ def _refuse_misfit(model: Model, trace: Trace, searched: list[Variable]) -> None
             else f"the input shape {where} does not fit"
         )
         raise ConvcheckError(f"{lead}: node {misfit}")
+
+
+def usual_shapes(model: Model) -> Shapes:
+    """Input shapes at which a model runs, when the user asks for none."""
+    own = model.usual_shapes()
+    return choose(model, {}, {}).base if own is None else own

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import lcm
 
+from convcheck.formats.model import Model
 from convcheck.geometry import Ints
 from convcheck.layers import Shapes, Trace
-from convcheck.readers.model import Model
 
 Dim = tuple[str, int]  # an input's name, and one of its axes
 

@@ -12,9 +12,9 @@ from itertools import count
 from math import gcd, lcm
 
 from convcheck import limits
+from convcheck.formats.model import Model
 from convcheck.geometry.windows import ceil_div
 from convcheck.layers import Layer, Sized, Trace
-from convcheck.readers.model import Model
 from convcheck.sizes.space import Space, Variable, far_step
 
 _LONGEST_PERIOD = 2**17

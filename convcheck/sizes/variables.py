@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from convcheck.formats.model import Model
 from convcheck.geometry.windows import AXIS_NAMES
 from convcheck.layers import Shapes
-from convcheck.readers.model import Model
 from convcheck.sizes.space import Variable, far_step
 
 _NEAR_STEP = 64

@@ -6,10 +6,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from convcheck.errors import ConvcheckError, missing_library
-from convcheck.runtimes import one_line
+from convcheck.errors import ConvcheckError, missing_library, one_line
 
-__all__ = ["keras", "loader_errors", "reason", "tf"]
+__all__ = [
+    "convert_to_constants",
+    "h5py",
+    "keras",
+    "loader_errors",
+    "reason",
+    "saved_model_pb2",
+    "tf",
+]
 
 
 @contextmanager
@@ -29,10 +36,13 @@ def _import_settings() -> Iterator[None]:
 
 with _import_settings():
     try:
+        import h5py
         import keras
         import tensorflow as tf
+        from tensorflow.core.protobuf import saved_model_pb2
+        from tensorflow.python.framework import convert_to_constants
     except ImportError as error:
-        if error.name not in ("keras", "tensorflow"):
+        if error.name not in ("h5py", "keras", "tensorflow"):
             raise ConvcheckError(f"TensorFlow cannot be imported: {one_line(error)}") from None
         raise missing_library("Keras files, frozen graphs and SavedModels", "tensorflow") from None
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from convcheck.runtimes import CannotRun
+from convcheck.errors import CannotRun
 from convcheck.runtimes.tensorflow import control_flow, graph_defs
 from convcheck.runtimes.tensorflow.library import loader_errors, reason, tf
 from convcheck.runtimes.tensorflow.program import Program

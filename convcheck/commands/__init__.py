@@ -1,1 +1,0 @@
-"""One module a command: each reads, judges, confirms, and returns results."""

@@ -1,1 +1,0 @@
-"""Measures findings in onnxruntime: each layer both ways, then the whole model."""

@@ -1,0 +1,160 @@
+"""A model that is held as an ONNX graph, and runs in onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from convcheck import limits
+from convcheck.errors import CannotRun
+from convcheck.formats.model import Model
+from convcheck.formats.onnx import lost_sizes, number_types
+from convcheck.geometry import Windows
+from convcheck.layers import Key, Layer, Precision, Shape, Shapes, Site, Sized, Trace
+from convcheck.onnx_graph.facts import UNKNOWN, Array, of_array, size_in_bytes
+from convcheck.onnx_graph.graph import OnnxGraph
+from convcheck.onnx_graph.nodes import Node
+from convcheck.onnx_graph.opsets import NEWEST_RUNNABLE_OPSET, OLDEST_RUNNABLE_OPSET
+from convcheck.onnx_graph.shape_rules import pads_of
+from convcheck.onnx_graph.window_ops import kernel_of
+from convcheck.running import graph_run
+from convcheck.running.operation import Operation
+from convcheck.running.quantisation import Grid
+from convcheck.running.recording import Origin, Recording
+
+_SIZE_ONLY = ("Shape", "Size")  # their outputs do not depend on their input's values
+
+
+class OnnxModel(Model):
+    """An ONNX file's own graph. A Caffe net is one of these too, once it is lowered."""
+
+    graph: OnnxGraph
+
+    def __init__(self, graph: OnnxGraph, notes: tuple[str, ...] = ()) -> None:
+        self.graph, self.notes = graph, notes
+        self.inputs, self.layers = graph.inputs, graph.layers
+
+    @property
+    def precision(self) -> Precision:
+        return number_types.precision(self.graph)
+
+    def input_grid(self, name: str) -> Grid | None:
+        return number_types.input_grid(self.graph, name)
+
+    def layer_name(self, node: Node) -> str:
+        """The name by which the user knows a node."""
+        return node.name
+
+    def record(
+        self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str] | None
+    ) -> Iterator[Recording]:
+        if wanted is not None:
+            yield from graph_run.run(self.graph, trace, feeds, wanted)
+            return
+        recording = self._every_tensor(trace, feeds)
+        recording.feeds = feeds
+        recording.tensors |= feeds
+        self._add_origins(recording)
+        recording.output_tensors = {y.name: y.name for y in self.graph.proto.graph.output}
+        yield recording
+
+    def _every_tensor(self, trace: Trace, feeds: Mapping[str, Array]) -> Recording:
+        """An ONNX file runs as stored if it can, since what a runtime makes of it is the point."""
+        nodes = [node for node in self.graph.root.nodes if node.op != "Constant"]
+        read = {y.name for y in self.graph.proto.graph.output}.union(*map(Node.reads, nodes))
+        wanted = {y for node in nodes for y in node.outputs if y in read or y == node.output}
+        budget = limits.DIFF_MEMORY
+        too_large = CannotRun(f"its tensors are over the budget of {budget / 2**30:g} GiB")
+        if sum(size_in_bytes(trace.tensors["", name][0]) for name in wanted) > budget:
+            raise too_large
+
+        def run(as_stored: bool) -> Recording:
+            return Recording.joined(
+                graph_run.run(self.graph, trace, feeds, wanted, as_stored=as_stored, budget=budget)
+            )
+
+        try:
+            recording = run(as_stored=self.framework is None)
+        except CannotRun:
+            recording = run(as_stored=False)
+        if not recording.tensors.keys() >= wanted:
+            raise too_large
+        return recording
+
+    def _add_origins(self, recording: Recording) -> None:
+        """For the inputs, and every tensor of the main graph that is made from them."""
+        rounded = number_types.rounded_tensors(self.graph) if self.precision != "single" else ()
+        for name, x in recording.feeds.items():
+            grid = self.input_grid(name) if x.dtype.kind in "iu" else None
+            origin = Origin(layer=name, op="Input", grid=grid, unrounded=name not in rounded)
+            recording.add(name, x, origin)
+        for node in self.graph.root.nodes:
+            reads = tuple(sorted(node.reads())) if node.bodies else node.inputs
+            if node.op in _SIZE_ONLY or recording.origins.keys().isdisjoint(reads):
+                continue
+            source = recording.origins.get(node.input(0))
+            for name in node.outputs:
+                value = recording.tensors.get(name)
+                origin = Origin(
+                    layer=self.layer_name(node),
+                    op=node.proto.op_type,
+                    reads=reads,
+                    grid=number_types.output_grid(self.graph, node, source and source.grid, value),
+                    unrounded=name not in rounded,
+                )
+                recording.add(name, value, origin)
+
+    def operands_to_record(self, tensor: str) -> list[str]:
+        root = self.graph.root
+        node = root.producers.get(tensor)
+        return [name for name in node.inputs if name and not root.stored(name)] if node else []
+
+    def operation(self, tensor: str, recording: Recording) -> Operation | None:
+        root, opset = self.graph.root, self.graph.opsets[""]
+        node = root.producers.get(tensor)
+        # An operation gives one output, and a Split's size depends on how many it has.
+        if node is None or tensor != node.output or node.bodies or node.op == "Split":
+            return None
+        if opset < OLDEST_RUNNABLE_OPSET and node.attributes.get("broadcast"):
+            return None
+        operands = [
+            self.graph.weights.read(stored) if (stored := root.stored(x)) else recording.operand(x)
+            for x in node.inputs
+        ]
+        operation = Operation.from_node(node.proto, *operands)
+        windows = self._windows(node, operation)
+        return replace(operation, opset=min(opset, NEWEST_RUNNABLE_OPSET), windows=windows)
+
+    @cached_property
+    def _layers_by_key(self) -> dict[Key, Layer]:
+        return {layer.key: layer for layer in self.layers}
+
+    def _windows(self, node: Node, operation: Operation) -> Windows | None:
+        """If the node is a layer, its windows on the operands that it really got."""
+        layer = self._layers_by_key.get(("", node.output))
+        if layer is None:
+            return None
+        operands = tuple(UNKNOWN if x is None else of_array(x) for x in operation.operands)
+        kernel = kernel_of(node, layer, operands)
+        return layer.windows(Sized(input=operands[0].shape, output=None, kernel=kernel))
+
+    def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:
+        return self.graph.trace(probes, measured)
+
+    def pad_layers(self, trace: Trace) -> list[Site]:
+        found = []
+        for key, (scope, node) in self.graph.nodes.items():
+            if node.op == "Pad":
+                pads = pads_of(node, self.graph.operands(scope, node, trace))
+                varies = node.input(1) and len(trace.tensors[scope.key(node.inputs[1])]) > 1
+                # One that only crops is a Slice, which every framework has.
+                if pads is None or varies or any(max(pair) > 0 for pair in pads):
+                    found.append(Site(name=node.name, op="Pad", output=node.output, key=key))
+        return found
+
+    def where_size_is_lost(self, layer: Layer, trace: Trace) -> str:
+        return lost_sizes.where(self.graph, layer, trace)
+
+    def size_follows_data(self, layer: Layer, trace: Trace) -> bool:
+        return lost_sizes.follows_data(self.graph, layer, trace)

@@ -1,0 +1,46 @@
+"""Finds the models in a folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from convcheck.errors import about
+from convcheck.files import is_solver
+from convcheck.formats import CHECKED_SUFFIXES
+
+_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__"}
+_LAYER = re.compile(rb"(?m)^[^#\n\"]*\blayers?\s*:?\s*[{<]")
+
+
+def is_model(path: Path) -> bool:
+    """Whether a scan should check this file. Solvers and label maps are prototxt files too."""
+    if path.suffix.lower() != ".prototxt" or not path.is_file():
+        return path.suffix.lower() in CHECKED_SUFFIXES
+    text = path.read_bytes()
+    label_map = re.search(rb"(?m)^\s*item\s*\{", text) and not _LAYER.search(text)
+    return not (is_solver(text) or label_map)
+
+
+def models_in(folder: Path) -> Iterator[Path]:
+    """At any depth and in a fixed order, but for hidden folders and installed packages."""
+
+    def refuse(error: OSError) -> None:
+        with about(error.filename):
+            raise error
+
+    # Linked folders are searched too: each once, and none that holds this one.
+    seen = {folder.resolve(), *folder.resolve().parents}
+
+    def searched(path: Path) -> bool:
+        if path.name in _NOT_SEARCHED or path.name.startswith(".") or path.resolve() in seen:
+            return False
+        seen.add(path.resolve())
+        return True
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in sorted(folders) if searched(Path(parent, name))]
+        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("._"))
+        yield from filter(is_model, paths)

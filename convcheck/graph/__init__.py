@@ -1,1 +1,0 @@
-"""ONNX graphs: their structure, their window operators, and the size of every tensor."""

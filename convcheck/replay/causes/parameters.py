@@ -1,0 +1,82 @@
+"""A number or a mode that frameworks define differently."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from convcheck.replay.suspect import Hypothesis, Suspect
+from convcheck.running.operation import Operation
+
+_DEFAULT_EPSILONS = (1e-3, 1e-5)  # Keras's, and everyone else's
+_EPSILONS = (*_DEFAULT_EPSILONS, 1e-4, 1e-2, 1e-1, 1e-6, 2e-5, 1e-8, 0.0)
+_NORMALISATIONS = ("BatchNormalization", "InstanceNormalization", "LayerNormalization")
+_CENTRES = ("half_pixel", "asymmetric", "align_corners")
+_ROUNDINGS = ("floor", "round_prefer_floor", "round_prefer_ceil", "ceil")
+
+
+def _stated(suspect: Suspect, op: str, name: str, default: float) -> list[float]:
+    """The values that the converted model's own layers of this kind have."""
+    return [
+        r.attributes.get(name, default)
+        for _, r in suspect.target_operations()
+        if r.node.op_type == op
+    ]
+
+
+def lrn_alpha(suspect: Suspect) -> Iterator[Hypothesis]:
+    for step, operation in suspect.operations():
+        if operation.node.op_type == "LRN":
+            alpha, size = operation.attributes.get("alpha", 1e-4), operation.attributes["size"]
+            for other in (alpha * size, alpha / size, *_stated(suspect, "LRN", "alpha", 1e-4)):
+                message = f"The converted layer acts as if alpha were {other:.3g}, not {alpha:.3g}."
+                yield Hypothesis(
+                    "lrn-alpha", step, {step: operation.with_attribute("alpha", other)}, message
+                )
+
+
+def batchnorm_epsilon(suspect: Suspect) -> Iterator[Hypothesis]:
+    # Under quantisation noise, one of many guesses could come near enough by chance.
+    guesses = _DEFAULT_EPSILONS if suspect.pairing.tolerance.precision == "integer" else _EPSILONS
+    for step, operation in suspect.operations():
+        if (op := operation.node.op_type) in _NORMALISATIONS:
+            epsilon = operation.attributes.get("epsilon", 1e-5)
+            for other in dict.fromkeys([*_stated(suspect, op, "epsilon", 1e-5), *guesses]):
+                message = f"The converted layer uses an epsilon of {other:.3g}, not {epsilon:.3g}."
+                yield Hypothesis(
+                    "batchnorm-epsilon",
+                    step,
+                    {step: operation.with_attribute("epsilon", other)},
+                    message,
+                )
+
+
+def resize_mode(suspect: Suspect) -> Iterator[Hypothesis]:
+    modes = [
+        *product(["linear", "cubic"], _CENTRES, _ROUNDINGS[:1]),
+        *product(["nearest"], _CENTRES, _ROUNDINGS),
+    ]
+    for step, operation in suspect.operations():
+        if operation.node.op_type in ("Resize", "Upsample"):
+            sizes = np.array(
+                (np.moveaxis(step.stored, -1, 1) if operation.channels_last else step.stored).shape
+            )
+            for mode, centres, rounding in modes:
+                other = Operation.of(
+                    "Resize",
+                    operation.operand(0),
+                    None,
+                    None,
+                    sizes,
+                    mode=mode,
+                    coordinate_transformation_mode=centres,
+                    nearest_mode=rounding,
+                )
+                how = ", ".join([mode, centres, rounding] if mode == "nearest" else [mode, centres])
+                changes = {step: replace(other, channels_last=operation.channels_last)}
+                yield Hypothesis(
+                    "resize-mode", step, changes, f"The converted layer resizes as ONNX's {how}."
+                )

@@ -1,0 +1,30 @@
+"""Decides which files a report may replace."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from convcheck import outputs
+from convcheck.errors import ConvcheckError, about
+from convcheck.formats import CHECKED_SUFFIXES
+
+_NEVER_REPORTS = (*CHECKED_SUFFIXES, ".caffemodel", ".data", ".toml")
+_BASELINE = re.compile(r'"convcheck_baseline"\s*:')
+_STRAY_BYTES = 4  # a name in another encoding has a few; weights have dozens
+
+
+def protect_report(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    """A report replaces no model, weights, configuration or baseline, even unnamed ones."""
+    outputs.protect(output, inputs)
+    if not output.is_file():
+        return
+    with about(output), output.open(encoding="utf-8", errors="replace") as file:
+        start = file.read(2**16)
+        if _BASELINE.search(start):
+            raise ConvcheckError("a baseline, so a report will not overwrite it")
+        binary = "\0" in start or start[:64].count("\N{REPLACEMENT CHARACTER}") > _STRAY_BYTES
+        suffixes = {output.suffix.lower(), output.resolve().suffix.lower()}
+        if binary or not suffixes.isdisjoint(_NEVER_REPORTS):
+            raise ConvcheckError("not an earlier report, so it will not be overwritten")

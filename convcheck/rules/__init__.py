@@ -1,1 +1,0 @@
-"""Names a difference: between windows, or in the graph."""

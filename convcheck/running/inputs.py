@@ -1,0 +1,65 @@
+"""What a model is fed where the user gives no data: seeded values, the same on every run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from convcheck import limits
+from convcheck.errors import CannotRun
+from convcheck.geometry import Ints
+from convcheck.layers import Input, Shapes, known, spell
+from convcheck.onnx_graph.facts import Array
+from convcheck.running.quantisation import Grid
+
+_FEW = 8  # cells; an integer input this small is more likely sizes than indices, and is not 0
+
+
+def seeded(
+    shape: Ints,
+    dtype: str,
+    seed: int = 0,
+    *,
+    grid: Grid | None = None,
+    positive_to: float | None = None,
+) -> Array:
+    """Values of that type. Floats are signed, as zero padding before a max pool shows only then.
+
+    With a `grid` they are real values on it, over the range that it was calibrated for. Otherwise
+    floats can be asked to lie between zero and `positive_to`.
+    """
+    rng, kind = np.random.default_rng(seed), np.dtype(dtype)
+    if grid:
+        low, high = grid.bounds
+        # The bounds lie four standard deviations to either side.
+        real = seeded(shape, "float32", seed) * (high - low) / 8 + (low + high) / 2
+        return grid.decode(grid.encode(real))
+    if kind.kind == "b":
+        return np.ones(shape, kind)
+    if kind.kind == "f" and positive_to:
+        return np.asarray(rng.uniform(0.01, 1, shape) * positive_to).astype(kind)
+    if kind.kind not in "iu":
+        return np.asarray(rng.standard_normal(shape, np.float32)).astype(kind, copy=False)
+    if kind.itemsize == 1:
+        codes = np.iinfo(kind)
+        return np.asarray(rng.integers(codes.min, codes.max, shape, kind, endpoint=True))
+    # Wider integers are most often indices or counts, for which small values are safe.
+    return np.asarray(rng.integers(1 if prod(shape) <= _FEW else 0, 2, shape, kind))
+
+
+def feeds(inputs: Sequence[Input], shapes: Shapes, data: Mapping[str, Array]) -> dict[str, Array]:
+    """An array for every input: the user's if it has the wanted shape, and else a seeded one."""
+    found = {}
+    for seed, (name, _, dtype) in enumerate(inputs):
+        shape = known(shapes.get(name))
+        if name in data and data[name].shape == shape:
+            found[name] = data[name]
+        elif shape is None or not dtype:
+            raise CannotRun(f"its input '{name}' is not a tensor of numbers")
+        elif 4 * prod(shape) > limits.MEMORY // 2:
+            raise CannotRun(f"its input {spell(shape)} is over the memory budget")
+        else:
+            found[name] = seeded(shape, dtype, seed)
+    return found
