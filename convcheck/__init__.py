@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Imported on first use: onnx takes most of a second, and every pytest run loads this package.
-_HOMES = {
+_MODULE_OF = {
     "check": "checking.command",
     "fix": "fixing.command",
     "diff": "diffing.command",
@@ -28,10 +28,10 @@ _HOMES = {
     "Finding": "results",
     "ModelResult": "results",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'convcheck' has no attribute '{name}'")
-    return getattr(import_module(f"convcheck.{_HOMES[name]}"), name)
+    return getattr(import_module(f"convcheck.{_MODULE_OF[name]}"), name)

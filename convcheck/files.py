@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 from convcheck.errors import ConvcheckError, reason
@@ -14,6 +15,7 @@ _SOLVER = re.compile(rb"(?m)^[^#\n\"]*\b(base_lr|max_iter|lr_policy|train_net|so
 
 
 def is_lfs_pointer(path: Path) -> bool:
+    """Whether a file is the stub that Git LFS leaves until the real one is pulled."""
     with path.open("rb") as file:
         return file.read(len(_LFS_HEAD)) == _LFS_HEAD
 
@@ -66,6 +68,8 @@ def in_repository(path: str) -> str:
 def _repository_root(folder: Path) -> Path | None:
     """A submodule counts as a folder of the repository that was checked out."""
     roots = [above for above in (folder, *folder.parents) if (above / ".git").exists()]
-    while roots[1:] and (roots[0] / ".git").is_file() and (roots[1] / ".gitmodules").is_file():
-        del roots[0]
-    return next(iter(roots), None)
+    for inner, outer in pairwise(roots):
+        is_submodule = (inner / ".git").is_file() and (outer / ".gitmodules").is_file()
+        if not is_submodule:
+            return inner
+    return roots[-1] if roots else None

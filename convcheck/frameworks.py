@@ -16,6 +16,7 @@ BUILT_IN: dict[str, Framework] = {kind.name: kind() for kind in (Caffe, TensorFl
 
 @cache
 def framework(name: str) -> Framework:
+    """The framework that `--target NAME` means. Raises ConvcheckError if there is none."""
     if name in BUILT_IN:
         return BUILT_IN[name]
     from importlib.metadata import entry_points  # slow, and most runs need no plugin
@@ -29,5 +30,6 @@ def framework(name: str) -> Framework:
         raise ConvcheckError(f"the plugin for target '{name}' failed to load: {error!r}") from error
     if not isinstance(found, Framework):
         raise ConvcheckError(f"the plugin for target '{name}' is not a Framework subclass")
+    # The name that the user types is the entry point's, whatever the class calls itself.
     found.name, found.title = name, getattr(found, "title", name)
     return found

@@ -50,6 +50,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a file whole or not at all, as UTF-8 with Unix line ends."""
     with replacing(path) as scratch:
         scratch.write_text(text, "utf-8", "backslashreplace", newline="\n")
 
@@ -68,10 +69,11 @@ def _exiting_on_stop_signals() -> Iterator[None]:
     """Turn a signal that would end the process on the spot into an exit that cleans up."""
 
     def stop(number: int, frame: FrameType | None) -> None:
-        raise SystemExit(128 + number)
+        raise SystemExit(128 + number)  # as a shell reports a signal
 
-    may_handle = threading.current_thread() is threading.main_thread()
-    taken = [n for n in _STOP_SIGNALS if may_handle and signal.getsignal(n) is signal.SIG_DFL]
+    taken = []
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        taken = [each for each in _STOP_SIGNALS if signal.getsignal(each) is signal.SIG_DFL]
     for number in taken:
         signal.signal(number, stop)
     try:

@@ -37,15 +37,16 @@ def pytest_configure(config: pytest.Config) -> None:
     if not config.option.convcheck:
         return
     from convcheck.errors import ConvcheckError
-    from convcheck.gate.config import Settings
     from convcheck.gate.runner import Gate
+    from convcheck.gate.settings import Settings
 
     option = config.option
     targets = tuple(option.convcheck_target) if option.convcheck_target else None
+    flags = Settings(
+        targets=targets, static=option.convcheck_static, baseline=option.convcheck_baseline
+    )
     try:
-        config.stash[_GATE] = Gate(
-            Settings(targets, option.convcheck_static, baseline=option.convcheck_baseline)
-        )
+        config.stash[_GATE] = Gate(flags=flags)
     except ConvcheckError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -59,6 +60,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 class ModelFile(pytest.File):
+    """A model file, which holds one test unless the configuration excludes it."""
+
     def collect(self) -> list[pytest.Item]:
         if self.config.stash[_GATE].excludes(self.path):
             return []
@@ -68,6 +71,8 @@ class ModelFile(pytest.File):
 
 
 class ModelItem(pytest.Item):
+    """The test that a model passes `check`."""
+
     def runtest(self) -> None:
         from convcheck.reports import phrases, text
 

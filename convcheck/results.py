@@ -24,31 +24,33 @@ class Confirmation:
 
     status: Status
     note: str | None = None
-    operands: Literal["activations", "seeded"] | None = None
+    operands: Literal["activations", "seeded"] | None = None  # the model's own, or random
     max_abs_error: float | None = None
     relative_error: float | None = None  # to the largest value as written
-    changed_share: float | None = None
-    heat_map: HeatMap | None = field(default=None, repr=False)
+    changed_share: float | None = None  # of the output's values, from 0 to 1
+    heat_map: HeatMap | None = field(default=None, repr=False)  # only with `pictures`
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One layer that breaks one rule, in one framework or in the file itself."""
+
     rule: str
     severity: Severity
     layer: str
     op: str
-    output: str
+    output: str  # the name of the layer's output
     subgraph: str  # "" in the main graph
     framework: str | None  # None for a rule about the file itself
     message: str
-    advice: str
+    advice: str  # how to port the layer exactly
     confirmation: Confirmation = Confirmation("skipped", "the check was static")
     when: str | None = None  # at which input sizes, if more than one was judged
     inputs: Mapping[str, Shape] = field(default_factory=dict)  # where it was seen
-    written: Windows | None = field(default=None, repr=False)
-    ported: Windows | None = field(default=None, repr=False)
+    written: Windows | None = field(default=None, repr=False)  # its windows in the file
+    ported: Windows | None = field(default=None, repr=False)  # and in the framework
     geometry: str = ""  # the layer in a few words; a baseline entry holds only while it does
-    ignored_because: str | None = None
+    ignored_because: str | None = None  # the `reason` of the ignore that covers it
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,20 @@ class Reading:
 
     output_shape: Shape | None
     exact: bool | None
-    settings: Mapping[str, object] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)  # such as TensorFlow's padding
 
 
 @dataclass(frozen=True)
 class LayerResult:
+    """One Conv or Pool layer, with its sizes as written and in each target."""
+
     name: str
     op: str
-    output: str
-    subgraph: str
+    output: str  # the name of the layer's output
+    subgraph: str  # "" in the main graph
     input_shape: Shape | None
     output_shape: Shape | None
-    frameworks: Mapping[str, Reading]
+    frameworks: Mapping[str, Reading]  # by the target's name
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,8 @@ class Drift:
     stops_at: str | None = None  # the node where shapes stop fitting
     max_abs_error: float | None = None
     relative_error: float | None = None
-    cosine: float | None = None
-    top1_agreement: float | None = None
+    cosine: float | None = None  # similarity of the outputs; 1 is the same direction
+    top1_agreement: float | None = None  # None unless every input is the user's own
     by_depth: tuple[tuple[str, float | None], ...] = ()  # relative error after each layer
 
 
@@ -93,7 +97,7 @@ class SizeSet:
     period: int = 1
     residues: Ints = ()
     start: int = 1
-    stop: int | None = None
+    stop: int | None = None  # included; None is without end
     also: Ints = ()
 
     def __contains__(self, size: int) -> bool:
@@ -103,6 +107,8 @@ class SizeSet:
 
 @dataclass(frozen=True)
 class SizeAxis:
+    """One way in which the input size can vary."""
+
     name: str  # such as "height"
     dims: tuple[tuple[str, int], ...]  # the inputs and axes that it sets
     valid: SizeSet  # the judged sizes at which the model fits together
@@ -118,23 +124,29 @@ class Sizes:
     summary: str
 
     def is_safe(self, *sizes: int) -> bool:
-        return any(all(n in s for n, s in zip(sizes, row, strict=True)) for row in self.safe or ())
+        """Whether an input size, given as one number for each of `axes`, is known to be safe."""
+        return any(
+            all(size in safe for size, safe in zip(sizes, row, strict=True))
+            for row in self.safe or ()
+        )
 
 
 @dataclass(frozen=True)
 class ModelResult:
+    """What `check` found in one model."""
+
     path: str
-    error: str | None = None
-    inputs: Mapping[str, Shape] = field(default_factory=dict)
+    error: str | None = None  # why the model could not be checked
+    inputs: Mapping[str, Shape] = field(default_factory=dict)  # the size that `layers` is at
     targets: Mapping[str, str] = field(default_factory=dict)  # each name's title
     layers: tuple[LayerResult, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...] = ()  # without those in `ignored` and `baselined`
     drift: tuple[Drift, ...] = ()
-    sizes: Sizes | None = None
+    sizes: Sizes | None = None  # if more than one input size was judged
     notes: tuple[str, ...] = ()
     ignored: tuple[Finding, ...] = ()
-    baselined: tuple[Finding, ...] = ()
-    fail_on: Severity = "error"
+    baselined: tuple[Finding, ...] = ()  # accepted by the baseline
+    fail_on: Severity = "error"  # the least severity that fails
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -146,6 +158,7 @@ class ModelResult:
 
     @property
     def failing(self) -> tuple[Finding, ...]:
+        """The findings that are severe enough to fail the model."""
         return self.errors if self.fail_on == "error" else self.findings
 
     @property
@@ -162,13 +175,16 @@ class Run:
 
     @property
     def exit_code(self) -> int:
+        """0 if all passed, 1 for findings, and 2 if a model could not be checked."""
         if any(model.error is not None for model in self.models):
             return 2
-        return int(not all(model.passed for model in self.models))
+        return 0 if all(model.passed for model in self.models) else 1
 
 
 @dataclass(frozen=True)
 class Edit:
+    """One layer that `fix` rewrites."""
+
     layer: str
     op: str
     rules: tuple[str, ...]  # what it was flagged for
@@ -177,6 +193,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class Unfixed:
+    """A finding that `fix` could not remove, and why."""
+
     layer: str
     op: str
     rule: str
@@ -194,28 +212,32 @@ class Proof:
 
 @dataclass(frozen=True)
 class FixResult:
+    """What `fix` did to one model, or would do in a dry run."""
+
     path: str
     target: str
     edits: tuple[Edit, ...]
     unfixed: tuple[Unfixed, ...]
     proofs: tuple[Proof, ...] = ()
     notes: tuple[str, ...] = ()
-    output: str | None = None
+    output: str | None = None  # the file that was written
     model: ModelProto | None = field(default=None, repr=False)  # if there is no output file
 
 
 @dataclass(frozen=True)
 class InputPair:
+    """An input of the source, and the port's input that was fed the same values."""
+
     source: str
     converted: str
     source_shape: Ints
     converted_shape: Ints
-    layout: Layout
+    layout: Layout  # how the source's array becomes the port's
 
 
 @dataclass(frozen=True)
 class OutputPair:
-    """Errors are None where the shapes cannot be brought together."""
+    """An output of the source against the port's. Errors are None if their shapes do not agree."""
 
     source: str
     converted: str
@@ -228,22 +250,26 @@ class OutputPair:
 
 @dataclass(frozen=True)
 class Divergence:
+    """The first layer at which a port drifts from its source, and why."""
+
     source_layer: str
-    converted_layer: str | None
+    converted_layer: str | None  # None if no layer of the port could be named
     cause: str  # "unknown" unless it is proved
-    proved: bool
+    proved: bool  # the source layer, rerun with the cause applied, matches the port
     message: str
     advice: str
     max_abs_error: float | None = None
     relative_error: float | None = None
     proof_error: float | None = None  # what is left, relatively, once the cause is applied
-    written: Windows | None = field(default=None, repr=False)
-    ported: Windows | None = field(default=None, repr=False)
+    written: Windows | None = field(default=None, repr=False)  # its windows in the source
+    ported: Windows | None = field(default=None, repr=False)  # and in the port
     heat_map: HeatMap | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class DiffResult:
+    """What `diff` found between a source and its port."""
+
     source: str
     converted: str
     equal: bool
@@ -252,7 +278,7 @@ class DiffResult:
     outputs: tuple[OutputPair, ...]
     unpaired: Mapping[str, tuple[str, ...]]  # outputs with no partner, by "source" and "converted"
     divergence: Divergence | None
-    matched_tensors: int
-    error_by_depth: tuple[tuple[str, float | None], ...]
+    matched_tensors: int  # how many of the source's tensors have an equal in the port
+    error_by_depth: tuple[tuple[str, float | None], ...]  # relative; None is another shape
     notes: tuple[str, ...]
     tolerance: float | None  # the user's own, if one was given

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import convcheck
-from convcheck.gate.config import Ignore, Settings
-from convcheck.gate.runner import Gate
+from convcheck.gate.runner import CheckOptions, Gate
+from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import GivenShapes, parse_shapes
 from convcheck.reports import diff, text
 from convcheck.results import DiffResult, ModelResult, Run, Severity
@@ -24,27 +24,30 @@ def assert_portable(
     input_shapes: GivenShapes | None = None,
     ignore: Sequence[str] = (),
     fail_on: Severity = "error",
-    **options: Any,
+    **options: Unpack[CheckOptions],
 ) -> ModelResult:
-    """`ignore` holds RULE[:LAYER] entries; further options are those of `convcheck.check`."""
+    """Fail if another framework would compute a layer of the model differently.
+
+    `ignore` holds RULE[:LAYER] entries; further options are those of `convcheck.check`.
+    """
     __tracebackhide__ = True
     names = (targets,) if isinstance(targets, str) else tuple(targets)
     settings = Settings(
-        names,
-        static,
-        fail_on,
-        None,
-        parse_shapes(input_shapes or {}),
-        tuple(map(Ignore.parse, ignore)),
+        targets=names,
+        static=static,
+        fail_on=fail_on,
+        input_shapes=parse_shapes(input_shapes or {}),
+        ignore=tuple(map(Ignore.parse, ignore)),
     )
     result = Gate(options=options).check(model, settings)
     if not result.passed:
-        raise AssertionError(f"the model is not portable\n\n{text.render(Run((result,)))}")
+        report = text.render(Run(models=(result,)))
+        raise AssertionError(f"the model is not portable\n\n{report}")
     return result
 
 
 def assert_equivalent(source: Source, converted: Source, **options: Any) -> DiffResult:
-    """The options are those of `convcheck.diff`."""
+    """Fail if a port drifts from its source. The options are those of `convcheck.diff`."""
     __tracebackhide__ = True
     result = convcheck.diff(source, converted, **options)
     if not result.equal:

@@ -13,7 +13,7 @@ from pathlib import Path
 from convcheck.reports.page import Page
 from convcheck.reports.phrases import printable
 
-_PATIENCE = 1.5  # seconds before a progress bar appears
+_SECONDS_BEFORE_PROGRESS = 1.5  # most runs end sooner, and a bar would only flash
 
 
 def prepare() -> None:
@@ -30,24 +30,28 @@ def show(report: Page | str) -> None:
             sys.stdout.flush()
             sys.stdout.buffer.write(report.encode(errors="backslashreplace"))
         elif sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
-            from rich.console import Console
-            from rich.text import Text
-
-            lines = (Text.assemble(*spans) for spans in report.lines)
-            Console(soft_wrap=True).print(Text("\n").join(lines), end="\n" * bool(report.lines))
+            _show_in_colour(report)
         else:
             sys.stdout.write(str(report))
         sys.stdout.flush()
     except OSError as error:
         # Without this, Python would try the same write again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(
-            error, BrokenPipeError
-        ):  # a reader that has seen enough changes no verdict
+        # A reader that has seen enough changes no verdict.
+        if not isinstance(error, BrokenPipeError):
             raise
 
 
+def _show_in_colour(page: Page) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    lines = (Text.assemble(*spans) for spans in page.lines)
+    Console(soft_wrap=True).print(Text("\n").join(lines), end="\n" if page.lines else "")
+
+
 def complain(message: str) -> None:
+    """Print an error on standard error."""
     print(f"convcheck: error: {printable(message)}", file=sys.stderr)
 
 
@@ -67,8 +71,9 @@ def progress(total: int) -> Iterator[Callable[[Path], None]]:
         TextColumn("{task.description}", markup=False),
     )
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    # The count goes up as a model starts, and should show how many are done.
     task = bar.add_task("", total=total if total > 1 else None, completed=-1)
-    timer = threading.Timer(_PATIENCE, bar.start)
+    timer = threading.Timer(_SECONDS_BEFORE_PROGRESS, bar.start)
     timer.start()
     try:
         yield lambda path: bar.update(task, advance=1, description=printable(path.name))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,59 +12,13 @@ from typing import Any, TypeVar
 from convcheck.errors import ConvcheckError, about, unknown
 from convcheck.frameworks import framework
 from convcheck.gate import globs
-from convcheck.input_shapes import AskedShapes, parse_shapes
-from convcheck.results import Finding, Severity
-from convcheck.rules import RULES
+from convcheck.gate.settings import Ignore, Settings
+from convcheck.input_shapes import parse_shapes
 
 T = TypeVar("T")
 _MODEL_KEYS = ("targets", "input-shapes", "static", "ignore")
 _TOP_KEYS = (*_MODEL_KEYS, "fail-on", "baseline", "exclude", "models")
 _TYPE_NAMES = {list: "a list", dict: "a table", str: "a string", bool: "true or false"}
-
-
-@dataclass(frozen=True)
-class Ignore:
-    rule: str
-    layer: str = "*"
-    reason: str = ""
-    origin: str = "--ignore"
-
-    def __post_init__(self) -> None:
-        if self.rule not in RULES:
-            raise unknown("rule", self.rule, RULES)
-
-    @classmethod
-    def parse(cls, text: str, origin: str = "--ignore") -> Ignore:
-        rule, _, layer = text.partition(":")
-        return cls(rule, layer or "*", origin=origin)
-
-    def covers(self, finding: Finding) -> bool:
-        names = (finding.layer, finding.output)
-        return finding.rule == self.rule and (
-            self.layer in names or any(fnmatchcase(name, self.layer) for name in names)
-        )
-
-
-@dataclass(frozen=True)
-class Settings:
-    """None leaves the choice to whatever these settings are laid over."""
-
-    targets: tuple[str, ...] | None = None
-    static: bool | None = None
-    fail_on: Severity | None = None
-    baseline: Path | None = None
-    input_shapes: AskedShapes = field(default_factory=dict)
-    ignore: tuple[Ignore, ...] = ()
-
-    def over(self, base: Settings) -> Settings:
-        chosen = {
-            f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) is not None
-        }
-        # A shape for "the only input" and one for that input by name cannot both stand.
-        mixes = "" not in self.input_shapes and not (self.input_shapes and "" in base.input_shapes)
-        chosen["input_shapes"] = (base.input_shapes if mixes else {}) | self.input_shapes
-        chosen["ignore"] = base.ignore + self.ignore
-        return replace(base, **chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,28 +35,30 @@ class Config:
         return [glob for glob in self.models if globs.matches(glob, self.file.parent, path)]
 
     def for_model(self, path: Path) -> Settings:
+        """The top-level settings, with each table that applies laid over them."""
         settings = self.settings
         for glob in self.tables_for(path):
             settings = self.models[glob].over(settings)
         return settings
 
     def excludes(self, path: Path) -> bool:
+        """Whether a folder scan leaves this model out."""
         return any(globs.matches(glob, self.file.parent, path) for glob in self.exclude)
 
     @cached_property
-    def idle_tables(self) -> list[str]:
+    def unmatched_tables(self) -> list[str]:
         """The globs of `models` tables that match no file on disk."""
         return globs.unmatched(self.models, self.file.parent)
 
     @cached_property
-    def idle_excludes(self) -> list[str]:
+    def unmatched_excludes(self) -> list[str]:
         """The globs in `exclude` that match nothing on disk."""
         return globs.unmatched(self.exclude, self.file.parent)
 
     def refuse_misspelt_table(self, path: Path) -> None:
         """A model with no table, beside a table with no model, would pass on the wrong settings."""
-        if self.models and not self.tables_for(path) and self.idle_tables:
-            glob, nearest = globs.nearest(self.idle_tables, self.file.parent, path)
+        if self.models and not self.tables_for(path) and self.unmatched_tables:
+            glob, nearest = globs.nearest(self.unmatched_tables, self.file.parent, path)
             raise ConvcheckError(
                 f"{self.file}: the models table '{glob}' matches no file, and {path} has no table;"
                 f" did you mean '{nearest}'?"
@@ -111,7 +66,7 @@ class Config:
 
 
 def load(path: Path) -> Config | None:
-    """None for a pyproject.toml with no section of ours."""
+    """Read a configuration file. None for a pyproject.toml with no section of ours."""
     with about(path):
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
@@ -148,22 +103,22 @@ def candidates(folder: Path) -> Iterator[Path]:
 
 
 def parse(table: Mapping[str, Any], path: Path) -> Config:
+    """The configuration in a TOML table, which came from the file at `path`."""
     sections = _typed(table, "models", dict) or {}
-    models = {
-        glob: _settings(
-            _typed(sections, glob, dict) or {}, _MODEL_KEYS, path, f"{path.name}, for {glob}"
-        )
-        for glob in sections
-    }
+    models = {}
+    for glob in sections:
+        section = _typed(sections, glob, dict) or {}
+        models[glob] = _settings(section, _MODEL_KEYS, path, origin=f"{path.name}, for {glob}")
     return Config(
-        path,
-        _settings(table, _TOP_KEYS, path, path.name),
-        models,
-        _strings(table, "exclude") or (),
+        file=path,
+        settings=_settings(table, _TOP_KEYS, path, origin=path.name),
+        models=models,
+        exclude=_strings(table, "exclude") or (),
     )
 
 
 def _typed(table: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
+    """A key's value, which must be of that type, or None if the key is absent."""
     value = table.get(key)
     if value is not None and not isinstance(value, kind):
         raise ConvcheckError(f"'{key}' must be {_TYPE_NAMES[kind]}")
@@ -171,23 +126,25 @@ def _typed(table: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
 
 
 def _strings(table: Mapping[str, Any], key: str) -> tuple[str, ...] | None:
+    """A key's list of strings, or None if the key is absent."""
     values = _typed(table, key, list)
     if values is not None and not all(isinstance(value, str) for value in values):
         raise ConvcheckError(f"'{key}' must be a list of strings")
     return None if values is None else tuple(values)
 
 
-def _only(table: Mapping[str, Any], keys: tuple[str, ...]) -> None:
+def _refuse_other_keys(table: Mapping[str, Any], keys: tuple[str, ...]) -> None:
     for key in table:
         if key not in keys:
             raise unknown("key", key, keys)
 
 
 def _settings(table: Mapping[str, Any], keys: tuple[str, ...], path: Path, origin: str) -> Settings:
-    _only(table, keys)
+    """The settings in a table that may hold only `keys`. `origin` names it in messages."""
+    _refuse_other_keys(table, keys)
     targets, baseline = _strings(table, "targets"), _typed(table, "baseline", str)
     for target in targets or ():
-        framework(target)
+        framework(target)  # refuses an unknown name
     fail_on = table.get("fail-on")
     if fail_on not in (None, "error", "warning"):
         raise unknown("fail-on level", str(fail_on), ["error", "warning"])
@@ -197,12 +154,12 @@ def _settings(table: Mapping[str, Any], keys: tuple[str, ...], path: Path, origi
             "'input-shapes' must give a list of sizes for each input; quote a name with dots"
         )
     return Settings(
-        targets,
-        _typed(table, "static", bool),
-        fail_on,
-        path.parent / baseline if baseline else None,
-        parse_shapes(shapes),
-        tuple(_ignore(entry, origin) for entry in _typed(table, "ignore", list) or ()),
+        targets=targets,
+        static=_typed(table, "static", bool),
+        fail_on=fail_on,
+        baseline=path.parent / baseline if baseline else None,
+        input_shapes=parse_shapes(shapes),
+        ignore=tuple(_ignore(entry, origin) for entry in _typed(table, "ignore", list) or ()),
     )
 
 
@@ -210,9 +167,12 @@ def _ignore(entry: object, origin: str) -> Ignore:
     if isinstance(entry, str):
         return Ignore.parse(entry, origin)
     if isinstance(entry, dict):
-        _only(entry, ("rule", "layer", "reason"))
+        _refuse_other_keys(entry, ("rule", "layer", "reason"))
         if rule := _typed(entry, "rule", str):
             return Ignore(
-                rule, _typed(entry, "layer", str) or "*", _typed(entry, "reason", str) or "", origin
+                rule=rule,
+                layer=_typed(entry, "layer", str) or "*",
+                reason=_typed(entry, "reason", str) or "",
+                origin=origin,
             )
     raise ConvcheckError('each ignore must be "RULE:LAYER" or a table with a rule')

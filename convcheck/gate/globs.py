@@ -17,6 +17,8 @@ from pathlib import Path
 from convcheck import files
 from convcheck.gate.scan import models_in
 
+_WILDCARD = re.compile(r"[*?\[]")
+
 
 def matches(glob: str, folder: Path, path: Path) -> bool:
     """Whether a glob names a path, either as it is spelt or with its links followed."""
@@ -25,7 +27,7 @@ def matches(glob: str, folder: Path, path: Path) -> bool:
 
 
 def unmatched(globs: Iterable[str], folder: Path) -> list[str]:
-    """Those that name nothing on disk."""
+    """The globs that name nothing on disk."""
     return [
         glob
         for glob in globs
@@ -41,6 +43,7 @@ def nearest(globs: Sequence[str], folder: Path, model: Path) -> tuple[str, str]:
 
 
 def _plain(glob: str) -> str:
+    """The glob with forward slashes, and with no "./" before it or "/" after it."""
     return glob.replace("\\", "/").removeprefix("./").rstrip("/")
 
 
@@ -50,15 +53,20 @@ def _pattern(glob: str) -> re.Pattern[str]:
 
 
 def _matches(glob: str, path: str) -> bool:
-    parts = path.split("/")
-    candidates = accumulate(parts, "{}/{}".format) if "/" in _plain(glob) else parts
-    return any(map(_pattern(glob).match, candidates))
+    """Whether a glob names a relative path, or a folder on the way to it."""
+    names = path.split("/")
+    if "/" not in _plain(glob):
+        return any(map(_pattern(glob).match, names))
+    paths_on_the_way = accumulate(names, "{}/{}".format)  # a, a/b, a/b/c
+    return any(map(_pattern(glob).match, paths_on_the_way))
 
 
 def _paths_to_try(glob: str, folder: Path) -> Iterator[str]:
     """Everything below the folders that the glob spells out, the shallowest first."""
-    spelt = takewhile(lambda part: not re.search(r"[*?\[]", part), _plain(glob).split("/")[:-1])
-    pending, seen = ["".join(f"{part}/" for part in spelt)], set()
+    glob_folders = _plain(glob).split("/")[:-1]
+    spelt_out = takewhile(lambda name: not _WILDCARD.search(name), glob_folders)
+    pending = ["".join(f"{name}/" for name in spelt_out)]  # grows as folders are found
+    seen = set()
     for prefix in pending:
         here = (folder / prefix).resolve()
         if here in seen:  # a link leads back to it

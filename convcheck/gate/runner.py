@@ -3,80 +3,94 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import convcheck
 from convcheck.errors import ConvcheckError, reason
 from convcheck.formats import CHECKED_SUFFIXES
 from convcheck.frameworks import framework
 from convcheck.gate import baseline, config
-from convcheck.gate.config import Config, Ignore, Settings
+from convcheck.gate.config import Config
 from convcheck.gate.scan import models_in
+from convcheck.gate.settings import Ignore, Settings
 from convcheck.results import ModelResult, Run
 
 if TYPE_CHECKING:
-    from convcheck.formats import Source
+    from convcheck.formats import FilePath, Source
+    from convcheck.running.user_data import Data
 
 
-@dataclass
+class CheckOptions(TypedDict, total=False):
+    """The arguments of `convcheck.check` that no configuration file can set."""
+
+    data: Data
+    weights: FilePath | None
+    pictures: bool
+
+
 class Gate:
-    flags: Settings = field(default_factory=Settings)  # these win over any configuration
-    config_file: Path | None = None
-    isolated: bool = False
-    options: dict[str, Any] = field(default_factory=dict)  # further arguments of `check`
-    write_baseline: Path | None = None
+    """Checks models under the user's flags and configuration, and remembers the files it read."""
 
-    def __post_init__(self) -> None:
-        self._load_config, self._load_baseline = cache(config.load), cache(baseline.load)
+    def __init__(
+        self,
+        *,
+        flags: Settings | None = None,  # these win over any configuration
+        config_file: Path | None = None,  # used instead of the nearest
+        isolated: bool = False,  # use no configuration file
+        options: CheckOptions | None = None,
+        write_baseline: Path | None = None,
+    ) -> None:
+        self._flags = flags or Settings()
+        self._config_file = config_file
+        self._isolated = isolated
+        self._options: CheckOptions = options or {}
+        self._write_baseline = write_baseline
+        self._load_config = cache(config.load)
+        self._load_baseline = cache(baseline.load)
         self._config_in = cache(self._find_config)
-        self._used: dict[Ignore, bool] = {}
-        for target in self.flags.targets or ():
-            framework(target)
-
-    def _find_config(self, folder: Path) -> Config:
-        if self.isolated:
-            return Config()
-        if self.config_file:
-            if found := self._load_config(self.config_file):
-                return found
-            raise ConvcheckError(f"{self.config_file} has no [tool.convcheck] section")
-        files = (file for start in (folder, Path()) for file in config.candidates(start))
-        return next(filter(None, map(self._load_config, files)), Config())
+        self._ignore_matched: dict[Ignore, bool] = {}  # over every model checked so far
+        for target in self._flags.targets or ():
+            framework(target)  # refuses an unknown name
 
     def settings(self, path: Path) -> Settings:
+        """The flags, laid over a model's configuration."""
         found = self._config_in(path.parent)
         if path.is_file():
             found.refuse_misspelt_table(path)
-        return self.flags.over(found.for_model(path))
+        return self._flags.over(found.for_model(path))
 
     def excludes(self, path: Path) -> bool:
+        """Whether a folder scan leaves this model out."""
         return self._config_in(path.parent).excludes(path)
 
     def expand(self, paths: Iterable[Path]) -> list[Path]:
-        """The models that the paths name or hold."""
+        """The models that the paths name or hold. A folder with none stays, to be reported."""
         found: list[Path] = []
         for path in paths:
-            inside = [p for p in models_in(path) if not self.excludes(p)] if path.is_dir() else []
-            found += inside or [path]
+            inside = models_in(path) if path.is_dir() else ()
+            included = [model for model in inside if not self.excludes(model)]
+            found += included or [path]
         return list(dict.fromkeys(found))
 
     def check(self, source: Source, settings: Settings) -> ModelResult:
+        """Check one model, with its ignores but with no baseline."""
         result: ModelResult = convcheck.check(
             source,
             targets=settings.targets or (),
             static=bool(settings.static),
             input_shapes=settings.input_shapes,
-            **self.options,
+            **self._options,
         )
         for ignore in settings.ignore:
-            self._used.setdefault(ignore, False)
+            self._ignore_matched.setdefault(ignore, False)
         kept, ignored = [], []
         for finding in result.findings:
             covering = [ignore for ignore in settings.ignore if ignore.covers(finding)]
-            self._used |= dict.fromkeys(covering, True)
+            for ignore in covering:
+                self._ignore_matched[ignore] = True
             if covering:
                 ignored.append(replace(finding, ignored_because=covering[-1].reason or None))
             else:
@@ -91,37 +105,69 @@ class Gate:
     def run(
         self, paths: Sequence[Path], starting: Callable[[Path], None] = lambda path: None
     ) -> Run:
+        """Check every model, and apply or write the baseline. `starting` is called before each."""
         # A bad configuration or baseline stops everything, before any time is spent.
-        settings = [self.settings(path) for path in paths]
-        files = [None if self.write_baseline else each.baseline for each in settings]
-        baselines = [self._load_baseline(file) if file else None for file in files]
+        all_settings = [self.settings(path) for path in paths]
+        baselines = [self._baseline_to_read(settings) for settings in all_settings]
         results = []
-        for path, each in zip(paths, settings, strict=True):
+        for path, settings in zip(paths, all_settings, strict=True):
             starting(path)
-            try:
-                if path.is_dir():
-                    raise ConvcheckError(
-                        f"the folder holds no model to check ({', '.join(CHECKED_SUFFIXES)})"
-                    )
-                results.append(self.check(path, each))
-            except Exception as error:  # one bad file must not cost the others their check
-                results.append(ModelResult(str(path), reason(error)))
-        notes = [
+            results.append(self._check_or_record_error(path, settings))
+        notes = self._unmatched_ignores() + self._unmatched_globs(paths)
+        if self._write_baseline:
+            baselines = [baseline.write(self._write_baseline, results)] * len(results)
+            notes.append(f"Wrote the baseline {self._write_baseline}.")
+        models = tuple(
+            accepted.apply(result) if accepted and result.error is None else result
+            for result, accepted in zip(results, baselines, strict=True)
+        )
+        return Run(models=models, notes=tuple(notes))
+
+    def _find_config(self, folder: Path) -> Config:
+        """The configuration that the flags choose, else the nearest to this folder or the cwd."""
+        if self._isolated:
+            return Config()
+        if self._config_file:
+            if found := self._load_config(self._config_file):
+                return found
+            raise ConvcheckError(f"{self._config_file} has no [tool.convcheck] section")
+        for start in (folder, Path()):
+            for file in config.candidates(start):
+                if found := self._load_config(file):
+                    return found
+        return Config()
+
+    def _baseline_to_read(self, settings: Settings) -> baseline.Baseline | None:
+        if self._write_baseline or not settings.baseline:
+            return None
+        return self._load_baseline(settings.baseline)
+
+    def _check_or_record_error(self, path: Path, settings: Settings) -> ModelResult:
+        try:
+            if path.is_dir():
+                raise ConvcheckError(
+                    f"the folder holds no model to check ({', '.join(CHECKED_SUFFIXES)})"
+                )
+            return self.check(path, settings)
+        except Exception as error:  # one bad file must not cost the others their check
+            return ModelResult(path=str(path), error=reason(error))
+
+    def _unmatched_ignores(self) -> list[str]:
+        """A note for each ignore that has matched no finding."""
+        return [
             f"The ignore {ignore.rule}:{ignore.layer} ({ignore.origin}) matches nothing."
-            for ignore, used in self._used.items()
-            if not used
+            for ignore, matched in self._ignore_matched.items()
+            if not matched
         ]
+
+    def _unmatched_globs(self, paths: Sequence[Path]) -> list[str]:
+        """A note for each glob in these models' configurations that matches nothing on disk."""
+        notes = []
         for found in dict.fromkeys(self._config_in(path.parent) for path in paths):
-            idle = {"models table": found.idle_tables, "exclude": found.idle_excludes}
+            by_kind = {"models table": found.unmatched_tables, "exclude": found.unmatched_excludes}
             notes += [
                 f"The {kind} '{glob}' ({found.file.name}) matches nothing."
-                for kind, globs in idle.items()
+                for kind, globs in by_kind.items()
                 for glob in globs
             ]
-        if self.write_baseline:
-            baselines = [baseline.write(self.write_baseline, results)] * len(results)
-            notes.append(f"Wrote the baseline {self.write_baseline}.")
-        pairs = zip(results, baselines, strict=True)
-        return Run(
-            tuple(b.apply(r) if b and r.error is None else r for r, b in pairs), tuple(notes)
-        )
+        return notes

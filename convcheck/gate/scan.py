@@ -12,6 +12,7 @@ from convcheck.files import is_solver
 from convcheck.formats import CHECKED_SUFFIXES
 
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__"}
+_LABEL = re.compile(rb"(?m)^\s*item\s*\{")
 _LAYER = re.compile(rb"(?m)^[^#\n\"]*\blayers?\s*:?\s*[{<]")
 
 
@@ -20,7 +21,7 @@ def is_model(path: Path) -> bool:
     if path.suffix.lower() != ".prototxt" or not path.is_file():
         return path.suffix.lower() in CHECKED_SUFFIXES
     text = path.read_bytes()
-    label_map = re.search(rb"(?m)^\s*item\s*\{", text) and not _LAYER.search(text)
+    label_map = _LABEL.search(text) and not _LAYER.search(text)
     return not (is_solver(text) or label_map)
 
 
@@ -34,13 +35,15 @@ def models_in(folder: Path) -> Iterator[Path]:
     # Linked folders are searched too: each once, and none that holds this one.
     seen = {folder.resolve(), *folder.resolve().parents}
 
-    def searched(path: Path) -> bool:
+    def first_visit(path: Path) -> bool:
+        """Whether to search a folder. It says yes only once for each."""
         if path.name in _NOT_SEARCHED or path.name.startswith(".") or path.resolve() in seen:
             return False
         seen.add(path.resolve())
         return True
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in sorted(folders) if searched(Path(parent, name))]
+        folders[:] = [name for name in sorted(folders) if first_visit(Path(parent, name))]
+        # macOS leaves a "._" file of metadata beside each file that it copies.
         paths = (Path(parent, name) for name in sorted(names) if not name.startswith("._"))
         yield from filter(is_model, paths)

@@ -12,6 +12,7 @@ from convcheck.formats import CHECKED_SUFFIXES
 
 _NEVER_REPORTS = (*CHECKED_SUFFIXES, ".caffemodel", ".data", ".toml")
 _BASELINE = re.compile(r'"convcheck_baseline"\s*:')
+_CHARACTERS_READ = 2**16  # enough to tell what a file is, without reading gigabytes of weights
 _STRAY_BYTES = 4  # a name in another encoding has a few; weights have dozens
 
 
@@ -21,10 +22,11 @@ def protect_report(output: Path, inputs: Iterable[str | Path | None]) -> None:
     if not output.is_file():
         return
     with about(output), output.open(encoding="utf-8", errors="replace") as file:
-        start = file.read(2**16)
+        start = file.read(_CHARACTERS_READ)
         if _BASELINE.search(start):
             raise ConvcheckError("a baseline, so a report will not overwrite it")
-        binary = "\0" in start or start[:64].count("\N{REPLACEMENT CHARACTER}") > _STRAY_BYTES
+        undecodable = start[:64].count("\N{REPLACEMENT CHARACTER}")
+        binary = "\0" in start or undecodable > _STRAY_BYTES
         suffixes = {output.suffix.lower(), output.resolve().suffix.lower()}
         if binary or not suffixes.isdisjoint(_NEVER_REPORTS):
             raise ConvcheckError("not an earlier report, so it will not be overwritten")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from convcheck.frameworks import BUILT_IN
+from convcheck.reports.drawing import side_by_side
 from convcheck.reports.page import Page
-from convcheck.reports.text import compare
 from convcheck.rules import CAUSES, RULES, Rule
 
 
 def index() -> Page:
+    """Every rule and cause, one to a line."""
     page = Page()
     page.table([["rule of check", ""], *([rule.name, rule.summary] for rule in RULES.values())])
     page.line()
@@ -17,19 +18,21 @@ def index() -> Page:
 
 
 def picture(rule: Rule) -> Page:
-    page = Page()
+    """The rule's example layer beside TensorFlow's reading of it, or else an empty line."""
     if rule.example:
-        compare(page, rule.example, BUILT_IN["tensorflow"].windows(rule.example), "TensorFlow")
-    else:
-        page.line()
+        ported = BUILT_IN["tensorflow"].windows(rule.example)
+        return side_by_side(rule.example, ported, "TensorFlow")
+    page = Page()
+    page.line()
     return page
 
 
 def explain(rule: Rule) -> Page:
+    """One rule or cause in full."""
     page = Page()
     page.line((rule.name, "bold"), f": {rule.summary}")
     page.line()
     page.paragraph(rule.explanation)
-    page.lines += picture(rule).lines
+    page.extend(picture(rule))
     page.paragraph(f"Fix: {rule.remedy}")
     return page

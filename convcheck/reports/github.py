@@ -7,30 +7,31 @@ from convcheck.reports import phrases
 from convcheck.results import Run
 
 
-def _command(level: str, text: str, **properties: str) -> str:
-    def escaped(value: str) -> str:
-        return phrases.printable(value).replace("%", "%25")
-
-    pairs = (
-        f"{key}={escaped(v).replace(':', '%3A').replace(',', '%2C')}"
-        for key, v in properties.items()
-    )
-    return f"::{level} {','.join(pairs)}::{escaped(text)}\n"
-
-
 def render(run: Run) -> str:
-    lines: dict[str, list[str]] = {"unreadable": [], "error": [], "warning": []}
+    unreadable = []
+    by_severity: dict[str, list[str]] = {"error": [], "warning": []}
     for model in run.models:
         file = in_repository(model.path)
         if model.error is not None:
-            lines["unreadable"].append(
-                _command("error", model.error, file=file, title="unreadable")
-            )
+            unreadable.append(_annotation("error", model.error, file=file, title="unreadable"))
         for finding in model.findings:
             text = phrases.sentence(finding, model)
-            lines[finding.severity].append(
-                _command(finding.severity, text, file=file, title=finding.rule)
-            )
-    notes = [_command("notice", note, title="convcheck") for note in run.notes]
+            annotation = _annotation(finding.severity, text, file=file, title=finding.rule)
+            by_severity[finding.severity].append(annotation)
+    notes = [_annotation("notice", note, title="convcheck") for note in run.notes]
     total = f"convcheck: {phrases.verdict(run)}: {phrases.tally(run)}\n"
-    return "".join([*(line for level in lines.values() for line in level), *notes, total])
+    return "".join([*unreadable, *by_severity["error"], *by_severity["warning"], *notes, total])
+
+
+def _annotation(level: str, text: str, **properties: str) -> str:
+    """One workflow command, such as "::error file=m.onnx,title=ceil-mode::text"."""
+    listed = ",".join(f"{key}={_escape_property(value)}" for key, value in properties.items())
+    return f"::{level} {listed}::{_escape_text(text)}\n"
+
+
+def _escape_text(text: str) -> str:
+    return phrases.printable(text).replace("%", "%25")
+
+
+def _escape_property(value: str) -> str:
+    return _escape_text(value).replace(":", "%3A").replace(",", "%2C")

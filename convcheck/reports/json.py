@@ -1,4 +1,7 @@
-"""The report that programs read. `check.schema.json` beside this file describes it."""
+"""The reports that programs read, as `check.schema.json` and `diff.schema.json` describe them.
+
+Every key is written out here, so that changing a result type does not change what is published.
+"""
 
 from __future__ import annotations
 
@@ -7,36 +10,233 @@ import math
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from convcheck.results import Run
+from convcheck.results import (
+    Confirmation,
+    DiffResult,
+    Divergence,
+    Drift,
+    Finding,
+    InputPair,
+    LayerResult,
+    ModelResult,
+    OutputPair,
+    Reading,
+    Run,
+    SizeAxis,
+    Sizes,
+    SizeSet,
+)
 
 SCHEMA = 1
-_LEFT_OUT = {"written", "ported", "heat_map", "by_depth", "targets", "fail_on", "settings"}
+JsonObject = dict[str, Any]
 
 
-def plain(value: Any) -> Any:
-    """Results as JSON's own types, with null for what JSON cannot spell."""
+def render(run: Run) -> str:
+    """The report of `check` and of `shapes`."""
+    return dumps(_plain(_run(run)))
+
+
+def render_diff(result: DiffResult) -> str:
+    """The report of `diff`."""
+    return dumps(_plain(_diff(result)))
+
+
+def dumps(document: JsonObject) -> str:
+    """A document as indented, strictly valid JSON."""
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    """A value in JSON's own types: null for infinity and NaN, and text for any other type."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if not is_dataclass(value):
-        return str(value)
-    named = {f.name: getattr(value, f.name) for f in fields(value) if f.name not in _LEFT_OUT}
-    return plain(
-        named | {k: v for k, v in getattr(value, "settings", {}).items() if k not in named}
-    )
+        return {key: _plain(item) for key, item in value.items()}
+    return str(value)
 
 
-def dumps(document: dict[str, Any]) -> str:
-    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+def _run(run: Run) -> JsonObject:
+    return {
+        "schema": SCHEMA,
+        "passed": run.exit_code == 0,
+        "models": [_model(model) for model in run.models],
+        "notes": run.notes,
+    }
 
 
-def render(run: Run) -> str:
-    models = [plain(model) | {"passed": model.passed} for model in run.models]
-    return dumps(
-        {"schema": SCHEMA, "passed": run.exit_code == 0, "models": models, "notes": run.notes}
-    )
+def _model(model: ModelResult) -> JsonObject:
+    return {
+        "path": model.path,
+        "error": model.error,
+        "inputs": model.inputs,
+        "layers": [_layer(layer) for layer in model.layers],
+        "findings": [_finding(finding) for finding in model.findings],
+        "drift": [_drift(drift) for drift in model.drift],
+        "sizes": _sizes(model.sizes) if model.sizes else None,
+        "notes": model.notes,
+        "ignored": [_finding(finding) for finding in model.ignored],
+        "baselined": [_finding(finding) for finding in model.baselined],
+        "passed": model.passed,
+    }
+
+
+def _layer(layer: LayerResult) -> JsonObject:
+    return {
+        "name": layer.name,
+        "op": layer.op,
+        "output": layer.output,
+        "subgraph": layer.subgraph,
+        "input_shape": layer.input_shape,
+        "output_shape": layer.output_shape,
+        "frameworks": {name: _reading(reading) for name, reading in layer.frameworks.items()},
+    }
+
+
+def _reading(reading: Reading) -> JsonObject:
+    """The one open object: a framework adds its own settings, which cannot replace these keys."""
+    published: JsonObject = {"output_shape": reading.output_shape, "exact": reading.exact}
+    for name, value in reading.settings.items():
+        published.setdefault(name, _setting(value))
+    return published
+
+
+def _setting(value: Any) -> Any:
+    """A plugin's setting may hold dataclasses of its own, whose fields only it knows."""
+    if isinstance(value, tuple | list):
+        return [_setting(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _setting(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {field.name: _setting(getattr(value, field.name)) for field in fields(value)}
+    return value
+
+
+def _finding(finding: Finding) -> JsonObject:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "layer": finding.layer,
+        "op": finding.op,
+        "output": finding.output,
+        "subgraph": finding.subgraph,
+        "framework": finding.framework,
+        "message": finding.message,
+        "advice": finding.advice,
+        "confirmation": _confirmation(finding.confirmation),
+        "when": finding.when,
+        "inputs": finding.inputs,
+        "geometry": finding.geometry,
+        "ignored_because": finding.ignored_because,
+    }
+
+
+def _confirmation(confirmation: Confirmation) -> JsonObject:
+    return {
+        "status": confirmation.status,
+        "note": confirmation.note,
+        "operands": confirmation.operands,
+        "max_abs_error": confirmation.max_abs_error,
+        "relative_error": confirmation.relative_error,
+        "changed_share": confirmation.changed_share,
+    }
+
+
+def _drift(drift: Drift) -> JsonObject:
+    return {
+        "framework": drift.framework,
+        "status": drift.status,
+        "note": drift.note,
+        "stops_at": drift.stops_at,
+        "max_abs_error": drift.max_abs_error,
+        "relative_error": drift.relative_error,
+        "cosine": drift.cosine,
+        "top1_agreement": drift.top1_agreement,
+    }
+
+
+def _sizes(sizes: Sizes) -> JsonObject:
+    safe = None
+    if sizes.safe is not None:
+        safe = [[_size_set(each) for each in row] for row in sizes.safe]
+    return {
+        "axes": [_size_axis(axis) for axis in sizes.axes],
+        "safe": safe,
+        "summary": sizes.summary,
+    }
+
+
+def _size_axis(axis: SizeAxis) -> JsonObject:
+    return {
+        "name": axis.name,
+        "dims": axis.dims,
+        "valid": _size_set(axis.valid),
+        "covered": axis.covered,
+    }
+
+
+def _size_set(sizes: SizeSet) -> JsonObject:
+    return {
+        "period": sizes.period,
+        "residues": sizes.residues,
+        "start": sizes.start,
+        "stop": sizes.stop,
+        "also": sizes.also,
+    }
+
+
+def _diff(result: DiffResult) -> JsonObject:
+    return {
+        "schema": SCHEMA,
+        "source": result.source,
+        "converted": result.converted,
+        "equal": result.equal,
+        "precision": result.precision,
+        "inputs": [_input_pair(pair) for pair in result.inputs],
+        "outputs": [_output_pair(pair) for pair in result.outputs],
+        "unpaired": result.unpaired,
+        "divergence": _divergence(result.divergence) if result.divergence else None,
+        "matched_tensors": result.matched_tensors,
+        "error_by_depth": result.error_by_depth,
+        "notes": result.notes,
+        "tolerance": result.tolerance,
+    }
+
+
+def _input_pair(pair: InputPair) -> JsonObject:
+    return {
+        "source": pair.source,
+        "converted": pair.converted,
+        "source_shape": pair.source_shape,
+        "converted_shape": pair.converted_shape,
+        "layout": pair.layout,
+    }
+
+
+def _output_pair(pair: OutputPair) -> JsonObject:
+    return {
+        "source": pair.source,
+        "converted": pair.converted,
+        "source_shape": pair.source_shape,
+        "converted_shape": pair.converted_shape,
+        "equal": pair.equal,
+        "max_abs_error": pair.max_abs_error,
+        "relative_error": pair.relative_error,
+    }
+
+
+def _divergence(divergence: Divergence) -> JsonObject:
+    return {
+        "source_layer": divergence.source_layer,
+        "converted_layer": divergence.converted_layer,
+        "cause": divergence.cause,
+        "proved": divergence.proved,
+        "message": divergence.message,
+        "advice": divergence.advice,
+        "max_abs_error": divergence.max_abs_error,
+        "relative_error": divergence.relative_error,
+        "proof_error": divergence.proof_error,
+    }

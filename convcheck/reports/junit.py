@@ -3,57 +3,66 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from convcheck.reports import phrases
-from convcheck.results import ModelResult, Run
+from convcheck.results import Finding, ModelResult, Run
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
+class _Case(NamedTuple):
+    """One test case of the report."""
+
+    name: str
+    tag: str  # "failure", "error", "skipped", or "system-out" for one that passes
+    text: str
+
+
 def render(run: Run) -> str:
     root = Element("testsuites", name="convcheck")
-    for model in run.models:
-        _suite(SubElement(root, "testsuite", name=phrases.printable(model.path)), model)
+    root.extend([_suite(model) for model in run.models])
     for element in (root, *root):
-        element.attrib |= {
-            name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTED.items()
-        }
+        for attribute, tag in _COUNTED.items():
+            element.set(attribute, str(len(element.findall(f".//{tag}"))))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, "unicode")}\n'
 
 
-def _suite(suite: Element, model: ModelResult) -> None:
-    path, taken = phrases.printable(model.path), Counter[str]()
+def _suite(model: ModelResult) -> Element:
+    path = phrases.printable(model.path)
+    classname = path.removesuffix(Path(path).suffix)  # Jenkins splits a class name at its dot
+    suite = Element("testsuite", name=path)
+    uses = Counter[str]()
+    for case in _cases(model):
+        name, text = phrases.printable(case.name), phrases.printable(case.text)
+        uses[case.name] += 1
+        if uses[case.name] > 1:  # GitLab drops a case whose name repeats
+            name += f" ({uses[case.name]})"
+        element = SubElement(suite, "testcase", classname=classname, name=name, file=path, time="0")
+        attributes = {} if case.tag == "system-out" else {"message": text}
+        SubElement(element, case.tag, attributes).text = text
+    return suite
 
-    def case(name: str, tag: str, text: str) -> None:
-        # GitLab drops a case whose name repeats, and Jenkins splits a class name at its dot.
-        taken[name] += 1
-        name = phrases.printable(name) + f" ({taken[name]})" * (taken[name] > 1)
-        element = SubElement(
-            suite,
-            "testcase",
-            classname=path.removesuffix(Path(path).suffix),
-            name=name,
-            file=path,
-            time="0",
-        )
-        attributes = {} if tag == "system-out" else {"message": phrases.printable(text)}
-        SubElement(element, tag, attributes).text = phrases.printable(text)
 
+def _cases(model: ModelResult) -> Iterator[_Case]:
     if model.error is not None:
-        case("read", "error", model.error)
+        yield _Case(name="read", tag="error", text=model.error)
     elif model.passed:
-        case("portable", "system-out", phrases.tally(Run((model,))))
+        yield _Case(name="portable", tag="system-out", text=phrases.tally(Run(models=(model,))))
     for finding in phrases.worst_first(model.findings):
-        tag = "failure" if model.fail_on in ("warning", finding.severity) else "system-out"
         name = " ".join(filter(None, [finding.rule, finding.framework, phrases.place(finding)]))
-        case(
-            name,
-            "skipped" if finding.rule == "unchecked" else tag,
-            phrases.sentence(finding, model),
-        )
+        yield _Case(name=name, tag=_tag(finding, model), text=phrases.sentence(finding, model))
     # A skipped case alone would show the model as green.
     if model.failing and all(finding.rule == "unchecked" for finding in model.failing):
-        case("portable", "failure", phrases.tally(Run((model,))))
+        yield _Case(name="portable", tag="failure", text=phrases.tally(Run(models=(model,))))
+
+
+def _tag(finding: Finding, model: ModelResult) -> str:
+    if finding.rule == "unchecked":
+        return "skipped"
+    fails = model.fail_on in ("warning", finding.severity)
+    return "failure" if fails else "system-out"

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 
 from convcheck.reports import phrases
-from convcheck.results import ModelResult, Run
+from convcheck.results import Finding, ModelResult, Run
 
 # An underscore inside a word is not emphasis, and a link needs its "://" or "www.".
 _MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
-def _text(value: str) -> str:
+def _escape(value: str) -> str:
     return html.escape(_MARKUP.sub(r"\\\g<0>", phrases.printable(value)), quote=False)
 
 
@@ -22,24 +22,31 @@ def render(run: Run) -> str:
     for model in run.models:
         if model.error is not None or model.findings or phrases.remarks(model):
             lines += _model(model)
-    lines += [f"> {_text(remark)}\n" for remark in phrases.closing_remarks(run)]
+    lines += [f"> {_escape(remark)}\n" for remark in phrases.closing_remarks(run)]
     return "\n".join(lines)
 
 
 def _model(model: ModelResult) -> Iterator[str]:
-    yield f"### {_text(model.path)}\n"
+    yield f"### {_escape(model.path)}\n"
     if model.error is not None:
-        yield f"Could not be read: {_text(model.error)}\n"
+        yield f"Could not be read: {_escape(model.error)}\n"
     if model.findings:
         yield "| Severity | Rule | Layer | What changes | Measured | Fix |"
         yield "|---" * 6 + "|"
-        for first, *rest in phrases.folded(model.findings):
-            layer = f"{phrases.place(first)} ({phrases.kind(first)})"
-            layer += f", and {len(rest)} more: {phrases.names(rest)}" * bool(rest)
-            when = phrases.occurs(first, model)
-            message = first.message + (f" This is so {when}." if when else "")
-            measured = f"{first.confirmation.status}: {phrases.measurement(first.confirmation)}"
-            cells = [first.severity, first.rule, layer, message, measured, first.advice]
-            yield f"| {' | '.join(map(_text, cells))} |"
+        yield from (_row(group, model) for group in phrases.folded(model.findings))
         yield ""
-    yield from (f"{_text(remark)}\n" for remark in phrases.remarks(model))
+    yield from (f"{_escape(remark)}\n" for remark in phrases.remarks(model))
+
+
+def _row(group: list[Finding], model: ModelResult) -> str:
+    """One row for like findings: the first in full, and the others by name."""
+    first, *rest = group
+    layer = f"{phrases.place(first)} ({phrases.kind(first)})"
+    if rest:
+        layer += f", and {len(rest)} more: {phrases.names(rest)}"
+    message = first.message
+    if when := phrases.occurs(first, model):
+        message += f" This is so {when}."
+    measured = f"{first.confirmation.status}: {phrases.measurement(first.confirmation)}"
+    cells = [first.severity, first.rule, layer, message, measured, first.advice]
+    return f"| {' | '.join(map(_escape, cells))} |"

@@ -10,42 +10,67 @@ from convcheck.reports.phrases import printable
 
 Span = tuple[str, str]  # text, and a rich style
 
-
-def _width(text: str) -> int:
-    return (
-        len(text)
-        if text.isascii()
-        else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-    )
+_PARAGRAPH_WIDTH = 88  # short enough to read, and to fit the docs that quote it
+_WIDEST_COLUMN = 48  # one very long name must not push every row off the screen
+_COLUMN_GAP = 2
 
 
 class Page:
+    """A report for a person, built line by line. `str` gives it without its styles."""
+
     def __init__(self) -> None:
         self.lines: list[list[Span]] = []
 
     def line(self, *parts: str | Span) -> None:
-        spans = [(part, "") if isinstance(part, str) else part for part in parts]
+        """Add one line; with no parts, an empty one."""
+        spans = [_span(part) for part in parts]
         # A CI runner obeys any line that starts with two colons.
-        if "".join(text for text, _ in spans).lstrip().startswith("::"):
+        if _unstyled(spans).lstrip().startswith("::"):
             spans.insert(0, ("\\", ""))
         self.lines.append([(printable(text), style) for text, style in spans])
 
+    def field(self, label: str, text: str) -> None:
+        """Add an indented line such as "fix: ...", aligned with others of its kind."""
+        self.line((f"  {label + ':':<11}", "bold"), " ", text)
+
     def paragraph(self, text: str) -> None:
-        for line in textwrap.wrap(text, 88):
+        """Add text, wrapped."""
+        for line in textwrap.wrap(text, _PARAGRAPH_WIDTH):
             self.line(line)
 
     def table(self, rows: Sequence[Sequence[str | Span]], indent: str = "") -> None:
-        """The first row is the heading."""
-        spans = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-        spans[0] = [(text, "dim") for text, _ in spans[0]]
-        sizes = [[_width(printable(text)) for text, _ in row] for row in spans]
-        # One very long name must not push every row off the screen.
-        widths = [min(max(column), 48) for column in zip(*sizes, strict=True)]
-        for row, used in zip(spans, sizes, strict=True):
-            cells = zip(row, used, widths, strict=True)
-            self.line(
-                indent, *((text + " " * max(2, w - n + 2), style) for (text, style), n, w in cells)
-            )
+        """Add aligned columns. The first row is the heading."""
+        cells = [[_span(cell) for cell in row] for row in rows]
+        cells[0] = [(text, "dim") for text, _ in cells[0]]
+        cell_widths = [[_width(printable(text)) for text, _ in row] for row in cells]
+        column_widths = [
+            min(max(column), _WIDEST_COLUMN) for column in zip(*cell_widths, strict=True)
+        ]
+        for row, widths in zip(cells, cell_widths, strict=True):
+            padded = []
+            for (text, style), width, room in zip(row, widths, column_widths, strict=True):
+                spaces = max(0, room - width) + _COLUMN_GAP
+                padded.append((text + " " * spaces, style))
+            self.line(indent, *padded)
+
+    def extend(self, other: Page) -> None:
+        """Add the lines of another page."""
+        self.lines += other.lines
 
     def __str__(self) -> str:
-        return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in self.lines)
+        return "".join(_unstyled(line).rstrip() + "\n" for line in self.lines)
+
+
+def _span(part: str | Span) -> Span:
+    return (part, "") if isinstance(part, str) else part
+
+
+def _unstyled(spans: list[Span]) -> str:
+    return "".join(text for text, _ in spans)
+
+
+def _width(text: str) -> int:
+    """How many terminal cells the text takes. Chinese characters, for one, take two."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)

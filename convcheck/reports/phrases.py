@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 
 from convcheck.differences import kernel_words
 from convcheck.layers import Shape, spell
-from convcheck.results import Confirmation, Drift, Finding, ModelResult, Run
+from convcheck.results import Confirmation, Drift, Finding, LayerResult, ModelResult, Run
 
 # Control characters, line separators, direction overrides, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MOST_NAMES = 6  # about a line of them
 
 PAST_PORTS = (
     "A Caffe warning means: if this model came from Caffe, it may have drifted already."
@@ -24,15 +25,18 @@ def printable(text: object) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Such as "1 layer" or "1,024 layers"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def share(fraction: float) -> str:
+    """A fraction as a percentage, such as "0.25%"."""
     percent = 100 * fraction
     return f"{percent:,.0f}%" if percent >= 10 else f"{percent:.2g}%"
 
 
 def shapes(inputs: Mapping[str, Shape]) -> str:
+    """Such as "data 1x3x224x224"."""
     return ", ".join(f"{name} {spell(shape)}" for name, shape in inputs.items())
 
 
@@ -42,24 +46,29 @@ def kind(finding: Finding) -> str:
 
 
 def place(finding: Finding) -> str:
+    """The layer's name, with its subgraph if it is in one."""
     return finding.layer + (f" in {finding.subgraph}" if finding.subgraph else "")
 
 
 def occurs(finding: Finding, model: ModelResult) -> str | None:
+    """At which input sizes a finding holds, if more than one was judged."""
     if not finding.when:
         return None
-    return finding.when + (
-        f"; shown at {shapes(finding.inputs)}" * (finding.inputs != model.inputs)
-    )
+    if finding.inputs == model.inputs:
+        return finding.when
+    return f"{finding.when}; shown at {shapes(finding.inputs)}"
 
 
 def error_size(largest: float, relative: float | None) -> str:
-    return f"max error {largest:.3g}" + (
-        f" ({share(relative)} of the largest value)" if relative else ""
-    )
+    """Such as "max error 0.5 (12% of the largest value)"."""
+    text = f"max error {largest:.3g}"
+    if relative:
+        text += f" ({share(relative)} of the largest value)"
+    return text
 
 
 def measurement(result: Confirmation) -> str:
+    """What running one layer both ways showed, or why it was not run."""
     parts = []
     if result.max_abs_error is not None:
         changed = f"{share(result.changed_share or 0)} of outputs changed"
@@ -79,6 +88,7 @@ def sentence(finding: Finding, model: ModelResult) -> str:
 
 
 def drift(result: Drift, model: ModelResult) -> str:
+    """What running the whole model as one framework would read it showed."""
     if result.status == "skipped":
         outcome = f"not run: {result.note}"
     elif result.status == "does-not-fit":
@@ -96,23 +106,30 @@ def drift(result: Drift, model: ModelResult) -> str:
 
 def remarks(model: ModelResult) -> list[str]:
     """What is said of a model after its findings."""
-    drifts = (drift(each, model) for each in model.drift)
-    return [*model.notes, *([model.sizes.summary] if model.sizes else []), *drifts]
+    said = list(model.notes)
+    if model.sizes:
+        said.append(model.sizes.summary)
+    return said + [drift(each, model) for each in model.drift]
 
 
 def closing_remarks(run: Run) -> list[str]:
-    warned = any(f.framework == "caffe" for model in run.models for f in model.warnings)
-    return [*run.notes, *[PAST_PORTS] * warned]
+    """What is said once, after all the models."""
+    warnings = (finding for model in run.models for finding in model.warnings)
+    if any(finding.framework == "caffe" for finding in warnings):
+        return [*run.notes, PAST_PORTS]
+    return list(run.notes)
 
 
 def verdict(run: Run) -> str:
+    """The exit code as a word."""
     return ("Passed", "Failed", "Incomplete")[run.exit_code]
 
 
 def tally(run: Run) -> str:
+    """Such as "2 errors, 0 warnings; 5 layers checked"."""
     read = [model for model in run.models if model.error is None]
     layers = [layer for model in read for layer in model.layers]
-    judged = sum(all(r.exact is not None for r in layer.frameworks.values()) for layer in layers)
+    judged = sum(1 for layer in layers if _was_judged(layer))
     parts = [
         count(sum(len(model.errors) for model in read), "error"),
         count(sum(len(model.warnings) for model in read), "warning"),
@@ -132,7 +149,12 @@ def tally(run: Run) -> str:
     return f"{', '.join(parts)}; {checked}."
 
 
+def _was_judged(layer: LayerResult) -> bool:
+    return all(reading.exact is not None for reading in layer.frameworks.values())
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    """Errors before warnings, and otherwise in the order given."""
     return sorted(findings, key=lambda finding: finding.severity != "error")
 
 
@@ -140,16 +162,20 @@ def folded(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Findings with one rule, framework and kind of layer, together."""
     groups: dict[object, list[Finding]] = {}
     for finding in worst_first(findings):
-        detail = (
-            finding.written.kernel
-            if finding.written
-            else finding.rule == "unchecked" and finding.message
-        )
-        groups.setdefault((finding.rule, finding.framework, detail), []).append(finding)
+        groups.setdefault((finding.rule, finding.framework, _likeness(finding)), []).append(finding)
     return list(groups.values())
 
 
-def names(findings: list[Finding], most: int = 6) -> str:
-    return ", ".join(
-        [finding.layer for finding in findings[:most]] + ["..."] * (len(findings) > most)
-    )
+def _likeness(finding: Finding) -> object:
+    """What findings of one rule must share to be folded: the kernel, or why they are unchecked."""
+    if finding.written:
+        return finding.written.kernel
+    return finding.message if finding.rule == "unchecked" else None
+
+
+def names(findings: list[Finding]) -> str:
+    """The first few findings' layers."""
+    listed = [finding.layer for finding in findings[:_MOST_NAMES]]
+    if len(findings) > _MOST_NAMES:
+        listed.append("...")
+    return ", ".join(listed)

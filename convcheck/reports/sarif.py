@@ -12,45 +12,53 @@ from convcheck import __version__
 from convcheck.files import in_repository
 from convcheck.reports import phrases
 from convcheck.reports.json import dumps
-from convcheck.results import Run
+from convcheck.results import Finding, ModelResult, Run
 from convcheck.rules import RULES, Rule
 
 _SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
 _UNREADABLE = Rule(
-    "unreadable",
-    "The model could not be read.",
-    "The file is missing, damaged or not a model, so none of its layers was checked.",
-    "Mend the cause that the message names.",
+    name="unreadable",
+    summary="The model could not be read.",
+    explanation="The file is missing, damaged or not a model, so none of its layers was checked.",
+    remedy="Mend the cause that the message names.",
 )
 
 
 def _uri(model: str) -> str:
+    """A model's path from the root of its repository, or a file: URI if there is no such path."""
     path = Path(in_repository(model))
     return path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
 
 
 def render(run: Run) -> str:
-    rules, results, failures = [*RULES.values(), _UNREADABLE], [], []
+    results, failures = [], []
     for model in run.models:
         uri = _uri(model.path)
         if model.error is not None:
             text = phrases.printable(f"{model.path}: {model.error}")
-            results.append(_result(_UNREADABLE.name, "error", text, uri))
-            failures.append({key: results[-1][key] for key in ("level", "message", "locations")})
-        for finding in phrases.worst_first(model.findings):
-            identity = (finding.framework or "", finding.subgraph, finding.output)
-            results.append(
-                _result(
-                    finding.rule, finding.severity, phrases.sentence(finding, model), uri, *identity
-                )
-            )
-            results[-1]["locations"][0]["logicalLocations"] = [{"name": finding.layer}]
-    driver = {"name": "convcheck", "version": __version__, "rules": list(map(_rule, rules))}
+            unreadable = _result(rule=_UNREADABLE.name, level="error", text=text, uri=uri)
+            results.append(unreadable)
+            failures.append({key: unreadable[key] for key in ("level", "message", "locations")})
+        results += [_finding(each, model, uri) for each in phrases.worst_first(model.findings)]
+    rules = [_rule(rule) for rule in (*RULES.values(), _UNREADABLE)]
+    driver = {"name": "convcheck", "version": __version__, "rules": rules}
     invocation = {"executionSuccessful": not failures, "toolExecutionNotifications": failures}
     only_run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
     return dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [only_run]})
+
+
+def _finding(finding: Finding, model: ModelResult, uri: str) -> dict[str, Any]:
+    result = _result(
+        rule=finding.rule,
+        level=finding.severity,
+        text=phrases.sentence(finding, model),
+        uri=uri,
+        identity=(finding.framework or "", finding.subgraph, finding.output),
+    )
+    result["locations"][0]["logicalLocations"] = [{"name": finding.layer}]
+    return result
 
 
 def _rule(rule: Rule) -> dict[str, Any]:
@@ -62,8 +70,12 @@ def _rule(rule: Rule) -> dict[str, Any]:
     }
 
 
-def _result(rule: str, level: str, text: str, uri: str, *identity: str) -> dict[str, Any]:
+def _result(
+    *, rule: str, level: str, text: str, uri: str, identity: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """One alert. `identity` tells it from others of its rule and file, from one run to the next."""
     fingerprint = hashlib.sha256("\0".join([rule, uri, *identity]).encode()).hexdigest()[:32]
+    # GitHub requires a region, though a model has no lines.
     region = dict.fromkeys(["startLine", "startColumn", "endLine", "endColumn"], 1)
     return {
         "ruleId": rule,

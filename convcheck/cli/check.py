@@ -1,0 +1,142 @@
+"""`convcheck check`."""
+
+from difflib import get_close_matches
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+from typer import Argument, Option
+
+from convcheck import outputs, reports
+from convcheck.cli import terminal
+from convcheck.cli.options import Data, InputShapes, Output, Targets, Weights
+from convcheck.errors import ConvcheckError, unknown
+from convcheck.gate.runner import CheckOptions, Gate
+from convcheck.gate.settings import Ignore, Settings
+from convcheck.input_shapes import parse_options
+from convcheck.reports import Format, text
+from convcheck.reports.destination import protect_report
+
+
+class Level(StrEnum):
+    """A value of `--fail-on`."""
+
+    ERROR = "error"
+    WARNING = "warning"
+
+
+class _ReportFile(NamedTuple):
+    """A report that `-o` or `--also` asks for."""
+
+    format: Format
+    path: Path
+
+
+def check(
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="PATH", help="ONNX, Caffe or TFLite models, or folders.", readable=False),
+    ],
+    targets: Targets = None,
+    static: Annotated[
+        bool | None, Option("--static/--confirm", help="Skip confirmation in onnxruntime.")
+    ] = None,
+    input_shapes: InputShapes = None,
+    data: Data = None,
+    weights: Weights = None,
+    format: Annotated[Format, Option(help="The report's format.")] = Format.TEXT,
+    output: Output = None,
+    also: Annotated[
+        list[str] | None, Option(metavar="FORMAT=FILE", help="Write one more report; repeatable.")
+    ] = None,
+    fail_on: Annotated[
+        Level | None, Option(help="The least severity that exits 1.  [default: error]")
+    ] = None,
+    exit_zero: Annotated[bool, Option("--exit-zero", help="Exit 0 even with findings.")] = False,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="RULE[:LAYER]", help="LAYER is a glob; repeatable.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="Fail only on findings that are not in it.")
+    ] = None,
+    write_baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="Record today's findings.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Use this configuration, not the nearest.")
+    ] = None,
+    isolated: Annotated[bool, Option("--isolated", help="Use no configuration file.")] = False,
+) -> None:
+    """Find the layers that another framework would compute differently."""
+    report_files = [_extra_report(option) for option in also or ()]
+    if output:
+        report_files.append(_ReportFile(format=format, path=output))
+    flags = Settings(
+        targets=tuple(targets) if targets else None,
+        static=static,
+        fail_on=fail_on.value if fail_on else None,
+        baseline=baseline,
+        input_shapes=parse_options(input_shapes or ()),
+        ignore=tuple(map(Ignore.parse, ignore or ())),
+    )
+    formats = {format, *(file.format for file in report_files)}
+    gate = Gate(
+        flags=flags,
+        config_file=config,
+        isolated=isolated,
+        options=CheckOptions(data=data or (), weights=weights, pictures=Format.HTML in formats),
+        write_baseline=write_baseline,
+    )
+    models = gate.expand(paths)
+    _refuse_repeats([*(file.path for file in report_files), write_baseline])
+    inputs: list[str | Path | None] = [
+        *models,
+        *(data or ()),
+        weights,
+        baseline,
+        write_baseline,
+        config,
+    ]
+    for file in report_files:
+        protect_report(file.path, inputs)
+
+    with terminal.progress(len(models)) as starting:
+        run = gate.run(models, starting)
+
+    for model in run.models:
+        if model.error is not None:
+            terminal.complain(f"{model.path}: {model.error}{_command_hint(model.path)}")
+    for file in report_files:
+        outputs.write_text(file.path, reports.render(run, file.format))
+    if output:
+        terminal.show(text.summary(run))
+    elif format is Format.TEXT:
+        terminal.show(text.render(run))
+    else:
+        terminal.show(reports.render(run, format))
+    raise typer.Exit(0 if exit_zero and run.exit_code == 1 else run.exit_code)
+
+
+def _refuse_repeats(output_files: list[Path | None]) -> None:
+    resolved = [file.resolve() for file in output_files if file]
+    if len(set(resolved)) < len(resolved):
+        raise ConvcheckError("two outputs name the same file")
+
+
+def _extra_report(option: str) -> _ReportFile:
+    """From the FORMAT=FILE of `--also`."""
+    name, _, file = option.partition("=")
+    if not file:
+        raise ConvcheckError(f"--also takes FORMAT=FILE, not '{option}'")
+    if name not in list(Format):
+        raise unknown("format", name, list(Format))
+    return _ReportFile(format=Format(name), path=Path(file))
+
+
+def _command_hint(path: str) -> str:
+    """A mistyped command arrives as the path of a model."""
+    nearest = get_close_matches(path, ["check", "fix", "diff", "shapes", "explain"], n=1)
+    if nearest and not Path(path).exists():
+        return f"; did you mean `convcheck {nearest[0]}`?"
+    return ""

@@ -1,0 +1,93 @@
+"""`convcheck diff`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import convcheck
+from convcheck import outputs
+from convcheck.cli import terminal
+from convcheck.cli.options import Data, InputShapes, Output, Weights
+from convcheck.input_shapes import parse_options
+from convcheck.reports import diff as diff_report
+from convcheck.reports.destination import protect_report
+
+
+class DiffFormat(StrEnum):
+    """A value of `diff --format`."""
+
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+
+
+class Layout(StrEnum):
+    """A value of `--layout`."""
+
+    SAME = "same"
+    TO_LAST = "nchw-to-nhwc"
+    TO_FIRST = "nhwc-to-nchw"
+
+
+def diff(
+    source: Annotated[
+        Path,
+        Argument(
+            help="ONNX, Caffe, TFLite, Keras, a frozen graph or a SavedModel.", readable=False
+        ),
+    ],
+    converted: Annotated[
+        Path, Argument(help="The port, in any of the same formats.", readable=False)
+    ],
+    weights: Weights = None,
+    input_shapes: InputShapes = None,
+    data: Data = None,
+    layout: Annotated[
+        Layout | None, Option(help="How the source's inputs become the port's.")
+    ] = None,
+    pair: Annotated[
+        list[str] | None,
+        Option(metavar="SOURCE=CONVERTED", help="Pair two inputs or outputs; repeatable."),
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(min=0, help="The relative error that counts as noise.")
+    ] = None,
+    signature: Annotated[
+        str | None, Option(metavar="NAME", help="Compare only this signature of a model.")
+    ] = None,
+    format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
+    output: Output = None,
+) -> None:
+    """Name the first layer at which a port drifts from its source, and prove why."""
+    if output:
+        protect_report(output, [source, converted, weights, *(data or ())])
+    result = convcheck.diff(
+        source,
+        converted,
+        weights=weights,
+        input_shapes=parse_options(input_shapes or ()),
+        data=data or (),
+        layout=layout.value if layout else None,
+        pairs=_parse_pairs(pair or []),
+        tolerance=tolerance,
+        signature=signature,
+    )
+    report = diff_report.render(result, format)
+    if output:
+        outputs.write_text(output, str(report))
+        terminal.show(diff_report.summary(result))
+    else:
+        terminal.show(report)
+    raise typer.Exit(0 if result.equal else 1)
+
+
+def _parse_pairs(options: list[str]) -> dict[str, str]:
+    """The port's name for each of the source's, from the SOURCE=CONVERTED of `--pair`."""
+    pairs = {}
+    for option in options:
+        source, _, converted = option.partition("=")
+        pairs[source] = converted
+    return pairs

@@ -1,0 +1,52 @@
+"""`convcheck shapes`."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from convcheck import reports
+from convcheck.cli import terminal
+from convcheck.cli.options import InputShapes, Targets, Weights
+from convcheck.errors import about
+from convcheck.frameworks import BUILT_IN
+from convcheck.gate.runner import CheckOptions, Gate
+from convcheck.gate.settings import Settings
+from convcheck.input_shapes import parse_options
+from convcheck.reports import Format
+from convcheck.reports import shapes as shapes_report
+from convcheck.results import Run
+
+
+class PlainFormat(StrEnum):
+    """A value of `shapes --format`."""
+
+    TEXT = "text"
+    JSON = "json"
+
+
+def shapes(
+    model: Annotated[Path, Argument(readable=False)],
+    targets: Targets = None,
+    input_shapes: InputShapes = None,
+    weights: Weights = None,
+    format: Annotated[PlainFormat, Option(help="The report's format.")] = PlainFormat.TEXT,
+) -> None:
+    """Show every layer's size as written and in each framework."""
+    flags = Settings(
+        targets=tuple(targets or BUILT_IN),
+        static=True,
+        input_shapes=parse_options(input_shapes or ()),
+    )
+    gate = Gate(flags=flags, options=CheckOptions(weights=weights))
+    settings = replace(gate.settings(model), ignore=())
+    with about(model):
+        result = gate.check(model, settings)
+        if any(layer.output_shape is None or None in layer.output_shape for layer in result.layers):
+            result = gate.check(model, replace(settings, static=False))  # a run may show the rest
+    if format is PlainFormat.TEXT:
+        terminal.show(shapes_report.render(result))
+    else:
+        terminal.show(reports.render(Run(models=(result,)), Format.JSON))
