@@ -31,11 +31,11 @@ def parse_shapes(given: GivenShapes) -> AskedShapes:
         text = dims.strip("[]() ") if isinstance(dims, str) else ",".join(map(_spell, dims))
         found = [_DIM.fullmatch(part) for part in re.split("[,x]", text)] if text else []
         bounds = [(int(m[1]), int(m[2] or m[1])) for m in found if m]
-        if len(bounds) < len(found) or not all(
-            0 < lo <= hi <= limits.DIMENSION for lo, hi in bounds
-        ):
+        in_range = all(0 < lo <= hi <= limits.DIMENSION for lo, hi in bounds)
+        if len(bounds) < len(found) or not in_range:
+            option = f"{name}={text}" if name else text
             raise ConvcheckError(
-                f"bad input shape '{name and name + '='}{text}': give sizes from 1 to"
+                f"bad input shape '{option}': give sizes from 1 to"
                 f" {limits.DIMENSION}, as in x=1,3,224,224 or x=1,3,320..640,320..640"
             )
         asked[name] = tuple(lo if lo == hi else range(lo, hi + 1) for lo, hi in bounds)

@@ -1,9 +1,9 @@
 """Bounds that keep a small file from costing unbounded time or memory."""
 
 NODES = 1_000_000  # with functions inlined, and loop bodies counted each time they are read
-SUBGRAPH_DEPTH = 24
-RANK = 16
-DIMENSION = 2**31 - 1
+SUBGRAPH_DEPTH = 24  # each level is several frames of Python's stack
+RANK = 16  # axes of one tensor; a batch of volumes has five
+DIMENSION = 2**31 - 1  # what a 32-bit size can hold
 KERNEL = 2**16  # for each of a layer's dilated kernel, stride and pads, on each axis
 PROBES = 2**17  # sizes of one dynamic axis that are traced; fewer above 100 layers
 SIZE_CASES = 50_000  # distinct input sizes at which one layer is judged

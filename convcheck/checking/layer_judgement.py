@@ -13,7 +13,8 @@ from convcheck.geometry.settings import settings
 from convcheck.layers import GlobalPool, Sized, Trace, UnknownLayer, WindowLayer, spell
 from convcheck.results import LayerResult, Reading
 from convcheck.sizes.all_sizes import AllSizes, SafeSizes
-from convcheck.sizes.cases import Box, Cases
+from convcheck.sizes.boxes import Box
+from convcheck.sizes.cases import Cases
 
 
 class _Occurrence(NamedTuple):

@@ -27,7 +27,7 @@ from convcheck.running import graph_run, inputs, measures, single_layer, stand_i
 from convcheck.running.recording import Recording
 from convcheck.runtimes import Session
 from convcheck.sizes.all_sizes import AllSizes
-from convcheck.sizes.sweep import Line
+from convcheck.sizes.sweep import Sweep
 
 _LAYER_SIZES = 6  # at which a layer is proved alone
 _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
@@ -186,9 +186,9 @@ def _refusal(reason: str) -> ConvcheckError:
 
 def _sizes_to_prove(sizes: AllSizes) -> Iterator[Shapes]:
     """The usual size, two nearby that fall otherwise on the strides, and a larger one."""
-    space, home = sizes.space, sizes.space.home
+    space, base = sizes.space, sizes.space.base_point
     yield space.base
-    options = list(map(_other_sizes, sizes.lines, home))
+    options = list(map(_other_sizes, sizes.sweeps, base))
     if not options:
         return
     # In the second, each axis takes another of its options, so that the input is not square.
@@ -198,22 +198,22 @@ def _sizes_to_prove(sizes: AllSizes) -> Iterator[Shapes]:
         tuple(axis[2] for axis in options),
     )
     for point in dict.fromkeys(points):
-        if point != home and sizes.model.trace([space.at(point)]).valid(0):
+        if point != base and sizes.model.trace([space.at(point)]).valid(0):
             yield space.at(point)
 
 
-def _other_sizes(line: Line, home: int) -> list[int]:
+def _other_sizes(sweep: Sweep, base: int) -> list[int]:
     """Three valid sizes of one axis: the nearest, the third nearest, and one half again as big."""
 
     def valid(sizes: range) -> Iterator[int]:
-        return (size for size in sizes if line.twin(size) in line.layers)
+        return (size for size in sizes if sweep.equivalent(size) in sweep.layers)
 
     near = [
-        *islice(valid(range(home + 1, 2 * home)), 3),
-        *islice(valid(range(home - 1, 0, -1)), 3),
-        *[home] * 3,
+        *islice(valid(range(base + 1, 2 * base)), 3),
+        *islice(valid(range(base - 1, 0, -1)), 3),
+        *[base] * 3,
     ]
-    return [near[0], near[2], next(valid(range(home + max(home // 2, line.period), 0, -1)))]
+    return [near[0], near[2], next(valid(range(base + max(base // 2, sweep.period), 0, -1)))]
 
 
 def _prove_alone(cases: Sequence[Windows], target: Framework) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""One layer's input sizes in a few classes, each with the model sizes that lead to it."""
+"""One layer's input sizes in a few cases, each with the model sizes that lead to it."""
 
 from __future__ import annotations
 
@@ -10,78 +10,97 @@ from typing import NamedTuple
 from convcheck import limits
 from convcheck.geometry import Ints
 from convcheck.layers import Layer, Sized
-from convcheck.sizes.sweep import Line
+from convcheck.sizes.boxes import Box
+from convcheck.sizes.sweep import Sweep
 
-Box = tuple[frozenset[int], ...]  # a set of values for each variable
-Case = tuple[Ints | None, Box]  # None is a branch that cannot run there
+Case = tuple[Ints | None, Box]  # the layer's input size; None is a branch that cannot run there
+_Groups = dict[Ints | None, frozenset[int]]  # one variable's values, by the layer's input size
 
 
 class Cases(NamedTuple):
+    """The input sizes at which one layer has to be judged."""
+
     found: list[Case]
     mixed: bool  # one axis follows two variables, so each was moved only alone
 
 
-def cases(lines: Sequence[Line], home: Ints, at: int, layer: Layer, base: Sized) -> Cases | None:
-    """None if the layer's size is not known throughout."""
-    usual = layer.spatial(base.input)
-    classes = [_classes(line, at, layer, base) for line in lines]
-    known = [each for each in classes if each is not None]
-    if usual is None or len(known) < len(lines) or prod(map(len, known)) > limits.SIZE_CASES:
+def cases(
+    sweeps: Sequence[Sweep], base_point: Ints, position: int, layer: Layer, base: Sized
+) -> Cases | None:
+    """The cases of the layer at `position`; None if there are too many, or a size is unknown."""
+    base_sizes = layer.spatial(base.input)
+    by_sweep = [_group_by_verdict(sweep, position, layer, base) for sweep in sweeps]
+    groups = [each for each in by_sweep if each is not None]
+    if base_sizes is None or len(groups) < len(sweeps):
         return None
-    moved = [
-        {a for sizes in filter(None, each) for a, n in enumerate(sizes) if n != usual[a]}
-        for each in known
+    if prod(map(len, groups)) > limits.SIZE_CASES:
+        return None
+    variable_of_axis: dict[int, int] = {}
+    for variable, each in enumerate(groups):
+        for axis in _changing_axes(each, base_sizes):
+            if axis in variable_of_axis:
+                return Cases(found=_one_at_a_time(groups, sweeps, base_point), mixed=True)
+            variable_of_axis[axis] = variable
+    return Cases(found=_combinations(groups, variable_of_axis, base_sizes), mixed=False)
+
+
+def _changing_axes(groups: _Groups, base_sizes: Ints) -> set[int]:
+    """The axes of the layer's input that one variable changes."""
+    return {
+        axis
+        for sizes in groups
+        for axis, size in enumerate(sizes or ())
+        if size != base_sizes[axis]
+    }
+
+
+def _one_at_a_time(
+    groups: Sequence[_Groups], sweeps: Sequence[Sweep], base_point: Ints
+) -> list[Case]:
+    """A case for each group of each variable, with the other variables at the base."""
+    base = tuple(frozenset([value]) for value in map(Sweep.equivalent, sweeps, base_point))
+    return [
+        (sizes, (*base[:variable], values, *base[variable + 1 :]))
+        for variable, each in enumerate(groups)
+        for sizes, values in each.items()
     ]
-    if sum(map(len, moved)) > len(set().union(*moved)):
-        rest = tuple(frozenset([line.twin(n)]) for line, n in zip(lines, home, strict=True))
-        alone = [
-            (sizes, (*rest[:i], values, *rest[i + 1 :]))
-            for i, each in enumerate(known)
-            for sizes, values in each.items()
-        ]
-        return Cases(alone, mixed=True)
-    owner = {axis: i for i, axes in enumerate(moved) for axis in axes}
+
+
+def _combinations(
+    groups: Sequence[_Groups], variable_of_axis: dict[int, int], base_sizes: Ints
+) -> list[Case]:
+    """A case for each choice of one group per variable. Each axis follows its own variable."""
     found: list[Case] = []
-    for combination in product(*(each.items() for each in known)):
-        parts, box = zip(*combination, strict=True)
-        sizes = (parts[owner[axis]][axis] if axis in owner else n for axis, n in enumerate(usual))
-        found.append((None if None in parts else tuple(sizes), box))
-    return Cases(found, mixed=False)
+    for combination in product(*(each.items() for each in groups)):
+        sizes_by_variable, box = zip(*combination, strict=True)
+        if None in sizes_by_variable:
+            found.append((None, box))
+            continue
+        sizes = list(base_sizes)
+        for axis, variable in variable_of_axis.items():
+            sizes[axis] = sizes_by_variable[variable][axis]
+        found.append((tuple(sizes), box))
+    return found
 
 
-def _classes(
-    line: Line, at: int, layer: Layer, base: Sized
-) -> dict[Ints | None, frozenset[int]] | None:
-    """The line's values, under one input size for each class of sizes that get one verdict."""
+def _group_by_verdict(sweep: Sweep, position: int, layer: Layer, base: Sized) -> _Groups | None:
+    """The sweep's values in groups that are sure to share a verdict, each under one input size.
+
+    None if the layer's size is unknown at some value, or its kernel changes.
+    """
     by_size: dict[Sized | None, list[int]] = {}
-    for value, row in line.layers.items():
-        by_size.setdefault(row[at], []).append(value)
+    for value, row in sweep.layers.items():
+        by_size.setdefault(row[position], []).append(value)
     if by_size.keys() == {None}:  # a branch that never runs is still ported
         by_size = {base: by_size[None]}
-    classes: dict[Ints | None, tuple[Ints | None, list[int]]] = {}
+    groups: dict[Ints | None, tuple[Ints | None, list[int]]] = {}
     for sized, values in by_size.items():
-        sizes = label = None
+        sizes = representative = None
         if sized:
             sizes = layer.spatial(sized.input)
             if sizes is None or base.kernel is None or sized.kernel != base.kernel:
                 return None
-            label = tuple(map(base.kernel.representative, range(len(sizes)), sizes))
-        classes.setdefault(label, (sizes, []))[1].extend(values)
-    return {sizes: frozenset(values) for sizes, values in classes.values()}
-
-
-def merge(boxes: Sequence[Box]) -> list[Box]:
-    """The same points in fewer boxes."""
-    merged = list(boxes)
-    for axis in reversed(range(len(boxes[0]) if boxes else 0)):
-        by_rest: dict[Box, frozenset[int]] = {}
-        for box in merged:
-            rest = box[:axis] + box[axis + 1 :]
-            by_rest[rest] = by_rest.get(rest, frozenset()) | box[axis]
-        merged = [(*rest[:axis], values, *rest[axis:]) for rest, values in by_rest.items()]
-    return merged
-
-
-def intersect(ours: Sequence[Box], theirs: Sequence[Box]) -> list[Box]:
-    overlaps = (tuple(map(frozenset.intersection, a, b)) for a, b in product(ours, theirs))
-    return merge([box for box in overlaps if all(box)])
+            representative = tuple(map(base.kernel.representative, range(len(sizes)), sizes))
+        _, members = groups.setdefault(representative, (sizes, []))
+        members.extend(values)
+    return {sizes: frozenset(values) for sizes, values in groups.values()}

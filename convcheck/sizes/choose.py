@@ -3,153 +3,103 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import combinations, islice, product
+from collections.abc import Collection, Sequence
 
 from convcheck import limits
 from convcheck.errors import ConvcheckError
 from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes
 from convcheck.layers import Shapes, Trace, spell
+from convcheck.sizes.search import search
 from convcheck.sizes.space import Dim, Space, Variable
 from convcheck.sizes.variables import spatial_variables
 
-_USUAL_SIZES = (224, 256, 320, 512, 1024, 64, 4096, 16000, 48000)
-_USUAL_VOLUMES = (64, 96, 128, 32, 160, 224, 256)
-_SEARCHED = 1024
-_MOST_READINGS = 48
-_MOST_CHANNELS = 4  # a size this small that fits is more likely a count of channels
+_USUAL_RANK = 4  # of a batch of images
 
 
 def choose(
-    model: Model, request: AskedShapes, hints: Shapes, avoid: Collection[Shapes] = ()
+    model: Model, asked: AskedShapes, data_shapes: Shapes, avoid: Collection[Shapes] = ()
 ) -> Space:
-    """`hints` are the shapes of the user's data: where to run, though all sizes are judged."""
-    template, free = _template(model, request)
-    pinned = [v for v in free if v.dims[0][0] in hints]
-    for variable in pinned:
-        template = variable.set(template, variable.value(hints))
-    searched = [variable for variable in free if variable not in pinned]
-    trace = _search(model, template, searched, avoid) if searched else model.trace([template])
-    if request or pinned:
+    """The base size and the variables, within what the file and the user allow.
+
+    The shapes of the user's data say where to run, though all sizes are still judged. `avoid` has
+    shapes at which a run has failed.
+    """
+    template, free = _template(model, asked)
+    set_by_data = [variable for variable in free if variable.dims[0][0] in data_shapes]
+    for variable in set_by_data:
+        template = variable.set(template, variable.value(data_shapes))
+    searched = [variable for variable in free if variable not in set_by_data]
+    trace = search(model, template, searched, avoid) if searched else model.trace([template])
+    if asked or set_by_data:
         _refuse_misfit(model, trace, searched)
     sized = all(layer.spatial(s.input) for layer, s in zip(model.layers, trace.at(), strict=True))
     variables = spatial_variables(model, trace.probes[0], free, every_layer_sized=sized)
-    # A dimension that sizes no layer is most often a batch, such as a recurrent state's.
-    shapes, sizing = trace.probes[0], {dim for variable in variables for dim in variable.dims}
+    return Space(
+        trace=_with_least_batches(model, trace, searched, variables),
+        variables=tuple(variables),
+        chosen=any(not variable.allowed and not variable.is_batch for variable in searched),
+    )
+
+
+def _with_least_batches(
+    model: Model, trace: Trace, searched: Sequence[Variable], spatial: Sequence[Variable]
+) -> Trace:
+    """The model with 1 for each searched dimension that sizes no layer, if it still fits so.
+
+    Such a dimension is most often a batch, such as a recurrent state's.
+    """
+    shapes = trace.probes[0]
+    sizing = {dim for variable in spatial for dim in variable.dims}
     for variable in searched:
         if not variable.allowed and variable.dims[0] not in sizing:
             shapes = variable.set(shapes, 1)
     if shapes != trace.probes[0] and (smaller := model.trace([shapes])).valid(0):
-        trace = smaller
-    chosen = any(not variable.allowed and not variable.is_batch for variable in searched)
-    return Space(trace, tuple(variables), chosen)
+        return smaller
+    return trace
 
 
-def _template(model: Model, request: AskedShapes) -> tuple[Shapes, list[Variable]]:
-    """Input shapes with 1 for each free dimension. Inputs that share a name share its size."""
+def _template(model: Model, asked: AskedShapes) -> tuple[Shapes, list[Variable]]:
+    """Input shapes with 1 for each free dimension, and those dimensions.
+
+    Inputs that share a dimension's name share its size. Within one input, a name that is used
+    twice stands for two sizes.
+    """
     ranks = (len(layer.kernel.size) + 2 for layer in model.layers if layer.kernel)
-    shapes: dict[str, list[int]] = {}
-    groups: dict[object, list[Dim]] = {}
-    asked: dict[object, int | range] = {}
+    template: dict[str, tuple[int, ...]] = {}
+    dims_by_group: dict[object, list[Dim]] = {}
+    asked_by_group: dict[object, int | range] = {}
     for name, declared, _ in model.inputs:
         if declared is None:
-            declared = ("",) * (len(request[name]) if name in request else next(ranks, 4))
-        if len(declared) > limits.RANK or any(
-            isinstance(n, int) and n > limits.DIMENSION for n in declared
-        ):
-            raise ConvcheckError(f"input '{name}' is too large to be real: {spell(declared)}")
-        shapes[name], seen = [], Counter[str]()
-        for axis, (stated, wanted) in enumerate(
-            zip(declared, request.get(name, declared), strict=True)
-        ):
-            shapes[name].append(wanted if isinstance(wanted, int) else 1)
-            group: object = (name, axis)
+            declared = ("",) * (len(asked[name]) if name in asked else next(ranks, _USUAL_RANK))
+        _refuse_huge(name, declared)
+        wanted_dims = asked.get(name, declared)
+        template[name] = tuple(size if isinstance(size, int) else 1 for size in wanted_dims)
+        uses = Counter[str]()
+        for axis, (stated, wanted) in enumerate(zip(declared, wanted_dims, strict=True)):
+            group: object = ("axis", name, axis)
             if stated and isinstance(stated, str):
-                seen[stated] += 1
-                group = (stated, seen[stated], None)
+                uses[stated] += 1
+                group = ("named", stated, uses[stated])
             if not isinstance(wanted, str):
-                asked[group] = wanted
+                asked_by_group[group] = wanted
             if not isinstance(wanted, int):
-                groups.setdefault(group, []).append((name, axis))
-    template: Shapes = {name: tuple(shape) for name, shape in shapes.items()}
+                dims_by_group.setdefault(group, []).append((name, axis))
+    shapes: Shapes = template
     free = []
-    for group, dims in groups.items():
-        size = asked.get(group)
+    for group, dims in dims_by_group.items():
+        size = asked_by_group.get(group)
         if isinstance(size, int):
-            template = Variable(tuple(dims)).set(template, size)
+            shapes = Variable(dims=tuple(dims)).set(shapes, size)
         else:
-            free.append(Variable(tuple(dims), size))
-    return template, free
+            free.append(Variable(dims=tuple(dims), allowed=size))
+    return shapes, free
 
 
-def _search(
-    model: Model, template: Shapes, free: list[Variable], avoid: Collection[Shapes]
-) -> Trace:
-    """Try the usual sizes, then every size, then other readings of which dimension is what."""
-
-    def shapes(roles: Mapping[Variable, int], size: int) -> Shapes:
-        found = template
-        for variable in free:
-            found = variable.set(found, roles.get(variable) or _within(variable.allowed, size))
-        return found
-
-    def attempt(
-        tries: Iterable[tuple[Mapping[Variable, int], int]],
-    ) -> tuple[Mapping[Variable, int], Trace]:
-        kept = [
-            (roles, probe) for roles, size in tries if (probe := shapes(roles, size)) not in avoid
-        ]
-        kept = kept or [(batches, shapes(batches, usual[-1]))]
-        trace = model.trace([probe for _, probe in kept])
-        best = max(range(len(kept)), key=lambda probe: _progress(trace, probe))
-        return kept[best][0], trace if len(kept) == 1 else model.trace([kept[best][1]])
-
-    batches = {
-        v: 1
-        for v in free
-        if not v.allowed and any(a == 0 and len(template[n]) > 1 for n, a in v.dims)
-    }
-    volumes = any(layer.kernel and len(layer.kernel.size) > 2 for layer in model.layers)
-    usual = _USUAL_VOLUMES if volumes else _USUAL_SIZES
-    low = max((v.allowed.start for v in free if v.allowed), default=0)
-    first = low or usual[0]
-    every = sorted(
-        range(low or _MOST_CHANNELS + 1, low + _SEARCHED + 1), key=lambda n: abs(n - first)
-    )
-    best = attempt([(batches, first)])
-    for readings, sizes in ((1, usual), (1, every), (_MOST_READINGS, usual), (0, every)):
-        if best[1].valid(0) and best[1].probes[0] not in avoid:
-            break
-        # The last round goes on with the reading that got furthest.
-        tried = attempt(
-            product(islice(_readings(free, batches), readings) if readings else [best[0]], sizes)
-        )
-        best = max(tried, best, key=lambda found: _progress(found[1], 0))
-    return best[1]
-
-
-def _progress(trace: Trace, probe: int) -> tuple[bool, float]:
-    misfit = trace.misfits.get(probe)
-    return trace.valid(probe), misfit.position if misfit else float("inf")
-
-
-def _within(allowed: range | None, size: int) -> int:
-    """A size inside the range that leaves the same remainder for as many strides as can be."""
-    if allowed is None or size in allowed:
-        return size
-    return allowed.start + (size - allowed.start) % (1 << len(allowed).bit_length() - 1)
-
-
-def _readings(free: list[Variable], batches: dict[Variable, int]) -> Iterator[dict[Variable, int]]:
-    """Guesses at which dimensions are batches and channels, and so not sizes."""
-    yield batches
-    others = [v for v in free if v not in batches and not v.allowed]
-    for count, channels in product((1, 2), (3, 1, 4, 2)):
-        for chosen in combinations(others, count):
-            yield batches | dict.fromkeys(chosen, channels)
-        if count == 1 and channels == 1:
-            yield {}
+def _refuse_huge(name: str, declared: tuple[int | str, ...]) -> None:
+    sizes = [size for size in declared if isinstance(size, int)]
+    if len(declared) > limits.RANK or max(sizes, default=0) > limits.DIMENSION:
+        raise ConvcheckError(f"input '{name}' is too large to be real: {spell(declared)}")
 
 
 def _refuse_misfit(model: Model, trace: Trace, searched: list[Variable]) -> None:
@@ -157,8 +107,8 @@ def _refuse_misfit(model: Model, trace: Trace, searched: list[Variable]) -> None
     misfit = trace.misfits.get(0)
     if misfit is None:
         return
-    own = choose(model, {}, {}).trace.misfits.get(0)
-    if own is None or own.node != misfit.node:
+    unasked = choose(model, {}, {}).trace.misfits.get(0)
+    if unasked is None or unasked.node != misfit.node:
         where = ", ".join(f"{name}={spell(shape)}" for name, shape in trace.probes[0].items())
         ranged = any(variable.allowed for variable in searched)
         lead = (

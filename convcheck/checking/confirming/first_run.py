@@ -81,5 +81,5 @@ def _judge_again(judgement: Judgement, real: Mapping[Key, Shape], contradicted: 
         if not layer.spatial(sized.input) and model.size_follows_data(layer, space.trace)
     }
     space = replace(space, trace=model.trace(space.trace.probes, real))
-    sizes = AllSizes(model, space, lines=[] if contradicted else judgement.sizes.lines)
+    sizes = AllSizes(model, space, sweeps=[] if contradicted else judgement.sizes.sweeps)
     return judge(sizes, judgement.targets, unsure)
