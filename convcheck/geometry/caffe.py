@@ -11,6 +11,8 @@ from convcheck.geometry.windows import Axis, Ints, Kernel, Kind, Padding, Window
 
 @dataclass(frozen=True)
 class CaffePadding:
+    """A Caffe layer's `pad` on each axis, and how a pool rounds."""
+
     pad: Ints
     round_mode: str = "CEIL"  # of pools; Caffe 1.0 has no other
 
@@ -29,6 +31,8 @@ class CaffePadding:
 
 
 class Caffe(Framework):
+    """How a direct port to Caffe reads a layer, and how to make the port exact."""
+
     name = "caffe"
     title = "Caffe"
     has_pad_layer = False

@@ -45,9 +45,12 @@ def symmetric_pads(layer: Windows) -> list[Ints]:
 def keeping_size(layer: Windows, options: Iterable[Padding]) -> Padding:
     """The first option that keeps the output size on as many axes as any does."""
     kernel, sizes, wanted = layer.kernel, layer.sizes, layer.outputs
-    return max(
-        options, key=lambda o: sum(map(int.__eq__, o.windows(kernel, sizes).outputs, wanted))
-    )
+
+    def axes_kept(option: Padding) -> int:
+        outputs = zip(option.windows(kernel, sizes).outputs, wanted, strict=False)
+        return sum(1 for ours, theirs in outputs if ours == theirs)
+
+    return max(options, key=axes_kept)
 
 
 def first_exact(layer: Windows, options: Iterable[Padding]) -> Padding | None:

@@ -31,7 +31,7 @@ def disagreement(layer: Windows, written: OnnxPadding, opset: int) -> str | None
 
 def _signed_split(axis: Axis, total: int, written: OnnxPadding) -> Axis:
     """onnxruntime does not clamp SAME's padding at zero."""
-    before = trunc_div(total + (written.auto_pad == "SAME_LOWER"), 2)
+    before = trunc_div(total + 1 if written.auto_pad == "SAME_LOWER" else total, 2)
     return axis.padded(before, total - before)
 
 

@@ -11,6 +11,8 @@ from convcheck.geometry.windows import Axis, Ints, Kernel, Kind, Padding, Window
 
 @dataclass(frozen=True)
 class PyTorchPadding:
+    """A PyTorch layer's arguments. None is one that this kind of layer does not take."""
+
     padding: Ints
     ceil_mode: bool | None = None
     count_include_pad: bool | None = None
@@ -29,6 +31,8 @@ class PyTorchPadding:
 
 
 class PyTorch(Framework):
+    """How a direct port to PyTorch reads a layer, and how to make the port exact."""
+
     name = "pytorch"
     title = "PyTorch"
     pads_both_sides_alike = True

@@ -23,6 +23,8 @@ def trunc_div(a: int, b: int) -> int:
 
 
 class Kind(StrEnum):
+    """What a layer computes from each window."""
+
     CONV = "convolution"
     DECONV = "transposed convolution"
     MAX = "max pool"
@@ -71,6 +73,7 @@ class Axis(NamedTuple):
         return Axis(self.size, self.kernel, self.stride, self.dilation, before, after)
 
     def giving(self, output: int) -> Axis:
+        """The same axis with this output size."""
         return Axis(*self[:6], output)
 
     def floored(self) -> Axis:
@@ -83,14 +86,17 @@ class Axis(NamedTuple):
     def ceiled(self, *, clip: bool) -> Axis:
         """Round up. With `clip`, drop a last window that starts past the input."""
         last = ceil_div(self.slack, self.stride)
-        return self.giving(last + 1 - (clip and last * self.stride >= self.size + self.before))
+        if clip and last * self.stride >= self.size + self.before:
+            last -= 1
+        return self.giving(last + 1)
 
     def same_total(self) -> int:
         """The padding that gives ceil(size / stride) windows; negative if cells are spare."""
         return (ceil_div(self.size, self.stride) - 1) * self.stride + self.extent - self.size
 
     def split(self, total: int, *, odd_first: bool = False) -> Axis:
-        before = (total + odd_first) // 2
+        """Share a padding between the two sides. The odd cell goes last, unless `odd_first`."""
+        before = ceil_div(total, 2) if odd_first else total // 2
         return self.padded(before, total - before)
 
     def taps(self, window: int, low: int, high: int) -> tuple[range, range]:
@@ -119,8 +125,10 @@ class Kernel(NamedTuple):
 
     def settled(self, axis: int) -> int:
         """From this input size up, a layer's verdicts repeat with its stride."""
+        if not self.kind.pools:
+            return self.extent(axis)
         # A pool's lone window may cover the whole input, wherever it starts.
-        return self.extent(axis) + self.stride[axis] * self.kind.pools
+        return self.extent(axis) + self.stride[axis]
 
     def representative(self, axis: int, size: int) -> int:
         """The smallest input size that is sure to get the same verdicts as `size`."""

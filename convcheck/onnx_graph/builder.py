@@ -18,22 +18,29 @@ class CannotWrite(ConvcheckError):
 
 
 class NeedsOpset(CannotWrite):
+    """The nodes could be written, but only in a later opset than the model's."""
+
     def __init__(self, opset: int) -> None:
         super().__init__(f"it needs opset {opset}")
         self.opset = opset
 
 
 class Builder:
+    """A growing list of nodes. Each method that adds one returns the name of its output."""
+
     def __init__(self, opset: int, stem: str = "", taken: set[str] | None = None) -> None:
+        """Names start with `stem`. Builders for one model share `taken`, and all add to it."""
         self.opset, self.stem = opset, stem
         self.taken = set() if taken is None else taken
         self.nodes: list[NodeProto] = []
 
     def require(self, opset: int) -> None:
+        """Raise NeedsOpset if the model's opset is older than this one."""
         if self.opset < opset:
             raise NeedsOpset(opset)
 
     def fresh(self, role: str) -> str:
+        """A name that nothing else has, which is taken from now on."""
         name, attempt = f"{self.stem}_{role}", 1
         while name in self.taken:
             attempt += 1
@@ -46,15 +53,16 @@ class Builder:
         return node.output[0]
 
     def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node with one output."""
         name = self.fresh(op_type.lower())
         return self.add(helper.make_node(op_type, inputs, [name], name, **attributes))
 
     def copy(self, node: NodeProto, first_input: str) -> NodeProto:
         """A copy of a node that reads another tensor and has a fresh output; not yet added."""
-        twin = NodeProto()
-        twin.CopyFrom(node)
-        twin.input[0], twin.output[0] = first_input, self.fresh(node.op_type.lower())
-        return twin
+        copied = NodeProto()
+        copied.CopyFrom(node)
+        copied.input[0], copied.output[0] = first_input, self.fresh(node.op_type.lower())
+        return copied
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))

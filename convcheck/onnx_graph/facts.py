@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from convcheck.errors import ConvcheckError
+from convcheck.geometry.windows import ceil_div
 from convcheck.layers import Fact, known
 
 Array = NDArray[Any]
@@ -33,6 +34,7 @@ class InputTooSmall(DoesNotFit):
 
 
 def followed(dtype: int, cells: int) -> bool:
+    """Whether tracing keeps the values of such a tensor, and not only its shape."""
     return 0 <= cells <= _FOLLOWED.get(dtype, -1)
 
 
@@ -68,6 +70,7 @@ def of_type(described: TypeProto) -> Fact:
 
 
 def as_array(fact: Fact) -> Array:
+    """The values of a fact that has them."""
     return np.array(fact.value, numpy_type(fact.dtype)).reshape(known(fact.shape) or ())
 
 
@@ -81,21 +84,21 @@ def stored_bytes(tensor: TensorProto) -> int:
     dtype = numpy_type(tensor.data_type)
     packed = re.match(r"(?:u?int|float)([246])(?![0-9])", dtype.name)
     bits = int(packed[1]) if packed else 8 * dtype.itemsize
-    return -(-prod(tensor.dims) * bits // 8)
+    return ceil_div(prod(tensor.dims) * bits, 8)
 
 
 def size_in_bytes(fact: Fact) -> int:
+    """The memory that a tensor takes in a run. An unknown dimension counts as 1."""
     cells = prod(n or 1 for n in fact.shape or ())
     # onnxruntime computes half precision in float32, and integer convolutions in int32.
     return cells * (8 if fact.dtype in (TensorProto.INT64, TensorProto.DOUBLE) else 4)
 
 
-def either(a: Fact, b: Fact) -> Fact:
+def either(first: Fact, second: Fact) -> Fact:
     """What holds of a tensor that may be either of two."""
-    if a == b:
-        return a
-    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
-        return Fact(a.dtype or b.dtype)
-    return Fact(
-        a.dtype, tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
-    )
+    if first == second:
+        return first
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return Fact(first.dtype or second.dtype)
+    sizes = zip(first.shape, second.shape, strict=True)
+    return Fact(first.dtype, tuple(m if m == n else None for m, n in sizes))

@@ -25,6 +25,7 @@ def _called_by(node: NodeProto) -> Identity:
 
 
 def _operators(nodes: Iterable[NodeProto]) -> Counter[Identity]:
+    """How often each operator or function is used, at any depth."""
     return Counter(map(_called_by, nodes_in(nodes)))
 
 

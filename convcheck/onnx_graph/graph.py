@@ -93,8 +93,9 @@ class OnnxGraph:
         for name, dims, _ in self.inputs:
             sizes = zip(dims or (), shapes.get(name, ()), strict=False)
             for axis, (stated, size) in enumerate(sizes):
-                dynamic = isinstance(stated, str)
-                if (dynamic and and_no_others and axis) or (not dynamic and stated != size):
+                if isinstance(stated, int) and stated != size:
+                    return False
+                if isinstance(stated, str) and and_no_others and axis > 0:
                     return False
         return True
 
@@ -116,14 +117,11 @@ class OnnxGraph:
     def _trace(
         self, probes: Sequence[Shapes], measured: Mapping[Key, Shape], fallback: Mapping[Key, Fact]
     ) -> Trace:
-        trace = Trace(probes, [[layer.unsized] * len(probes) for layer in self.layers])
         columns = {
             name: [Fact(dtype, probe.get(name)) for probe in probes]
             for name, dtype in self.input_types.items()
         }
-        tracer = Tracer(trace, self.layers, self.opsets, measured, fallback)
-        trace.misfits = tracer.run(self.root, columns)
-        return trace
+        return Tracer(probes, self.layers, self.opsets, measured, fallback).run(self.root, columns)
 
     def operands(self, scope: Scope, node: Node, trace: Trace) -> tuple[Fact, ...]:
         """What is known of a node's inputs at the trace's first probe."""
@@ -142,6 +140,7 @@ class OnnxGraph:
 
 
 def _input(value: ValueInfoProto) -> Input:
+    """A graph's input, with a name or "" for each dynamic dimension."""
     tensor = value.type.tensor_type
     numeric = (
         tensor.elem_type in helper.get_all_tensor_dtypes()

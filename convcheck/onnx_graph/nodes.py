@@ -15,6 +15,7 @@ from convcheck.layers import Key
 
 
 def opsets_of(model: ModelProto) -> dict[str, int]:
+    """The model's opset for each domain; ONNX's own is ""."""
     return {_domain(entry.domain): entry.version for entry in model.opset_import}
 
 
@@ -83,11 +84,12 @@ class Node:
         self.op = f"{self.domain}.{proto.op_type}" if self.domain else proto.op_type
         self.inputs = tuple(proto.input)
         self.outputs = tuple(proto.output)
-        self.bodies: dict[str, Scope] = {}
+        self.bodies: dict[str, Scope] = {}  # its subgraphs, by attribute
         _require_text(proto.op_type, self.domain, *self.inputs, *self.outputs)
 
     @property
     def output(self) -> str:
+        """The first output that is not left out, by which the node is known."""
         return next(filter(None, self.outputs), "")
 
     @property
@@ -100,6 +102,7 @@ class Node:
         return {attribute.name: _value(attribute) for attribute in self.proto.attribute}
 
     def input(self, position: int) -> str:
+        """The name of an input; "" if it is left out."""
         return self.inputs[position] if position < len(self.inputs) else ""
 
     def reads(self) -> set[str]:
@@ -110,6 +113,7 @@ class Node:
         return names
 
     def malformed(self, reason: str) -> ConvcheckError:
+        """An error that names this node, for the caller to raise."""
         return ConvcheckError(f"node '{self.name}' ({self.op}) is malformed: {reason}")
 
 
@@ -140,15 +144,17 @@ class Scope:
         if self.depth > limits.SUBGRAPH_DEPTH:
             raise ConvcheckError(f"subgraphs nest more than {limits.SUBGRAPH_DEPTH} deep")
         self.constants = {tensor.name: tensor for tensor in proto.initializer}
+        # The tensors that no node makes.
         self.given = {*self.constants, *(value.name for value in proto.input)}
         self.given.update(sparse.values.name for sparse in proto.sparse_initializer)
         _require_text(*self.given, *(value.name for value in proto.output))
         self.nodes = [self._node(node) for node in proto.node]
         self.producers = {name: node for node in self.nodes for name in node.outputs if name}
-        self.borrowed: set[str] = set()
+        self.borrowed: set[str] = set()  # tensors of outer graphs that it reads
         self._order()
 
     def _node(self, proto: NodeProto) -> Node:
+        """A node of this graph, with a scope for each of its subgraphs."""
         node = Node(proto)
         for attribute in proto.attribute:
             if attribute.type == AttributeProto.GRAPH:
@@ -228,6 +234,7 @@ class Scope:
         return self.parent.owner(name)
 
     def key(self, name: str) -> Key:
+        """What identifies a tensor visible from here in the whole model."""
         return self.owner(name).path, name
 
     def producer(self, name: str) -> Node | None:

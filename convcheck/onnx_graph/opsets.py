@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import AttributeProto, GraphProto, ModelProto, helper, version_converter
+from onnx import AttributeProto, GraphProto, ModelProto, TensorProto, helper, version_converter
 
 from convcheck.errors import CannotRun, ConvcheckError, first_line
 from convcheck.layers import Trace, known
@@ -23,6 +23,7 @@ _ATTRIBUTE_TYPES = {
 }
 OLDEST_RUNNABLE_OPSET = 7  # onnxruntime has no kernels for Add and others before it
 NEWEST_RUNNABLE_OPSET = 22  # the oldest onnxruntime that convcheck allows knows this one
+_NUMPY_BROADCAST_OPSET = 7  # before it, attributes said how to broadcast
 _OPSET_OF_ERA = {0: 1, 1: 1, 2: 1, 3: 1, 4: 9, 5: 10, 6: 11}  # by IR version
 
 
@@ -45,7 +46,7 @@ def converted(model: ModelProto, opset: int, trace: Trace) -> ModelProto:
     copy = ModelProto()
     copy.CopyFrom(model)
     copy.ir_version = max(copy.ir_version, 4)
-    if opsets_of(model)[""] < 7:
+    if opsets_of(model)[""] < _NUMPY_BROADCAST_OPSET:
         _spell_out_broadcasts(copy.graph, trace)
     try:
         result = version_converter.convert_version(copy, opset)
@@ -61,19 +62,24 @@ def converted(model: ModelProto, opset: int, trace: Trace) -> ModelProto:
 
 
 def _spell_out_broadcasts(graph: GraphProto, trace: Trace) -> None:
-    """The converter needs shapes that onnx cannot infer this early, and gets `axis` wrong."""
-    b = Builder(6, "broadcast")
+    """Replace each broadcast along an `axis` by an Unsqueeze, and store every known shape.
+
+    The converter needs shapes that onnx cannot infer this early, and gets `axis` wrong.
+    """
+    builder = Builder(6, "broadcast")
     for proto in graph.node:
         node = Node(proto)
         if node.attributes.get("broadcast") and "axis" in node.attributes and node.op != "Gemm":
             wide, narrow = (len(trace.tensors["", name][0].shape or ()) for name in node.inputs)
             if trailing := range(narrow, wide - node.attributes["axis"]):
-                proto.input[1] = b.op("Unsqueeze", node.inputs[1], axes=list(trailing))
-                rank = (*(trace.tensors["", node.inputs[1]][0].shape or ()), *[1] * len(trailing))
-                graph.value_info.append(helper.make_tensor_value_info(proto.input[1], 1, rank))
-        b.nodes.append(proto)
+                proto.input[1] = builder.op("Unsqueeze", node.inputs[1], axes=list(trailing))
+                shape = (*(trace.tensors["", node.inputs[1]][0].shape or ()), *[1] * len(trailing))
+                graph.value_info.append(
+                    helper.make_tensor_value_info(proto.input[1], TensorProto.FLOAT, shape)
+                )
+        builder.nodes.append(proto)
     del graph.node[:]
-    graph.node.extend(b.nodes)
+    graph.node.extend(builder.nodes)
     described = {value.name: value for value in (*graph.input, *graph.value_info)}
     for (scope, name), column in trace.tensors.items():
         if not scope and known(column[0].shape) is not None:
@@ -82,7 +88,10 @@ def _spell_out_broadcasts(graph: GraphProto, trace: Trace) -> None:
 
 
 def stamp_for_onnxruntime(model: ModelProto) -> None:
-    """onnxruntime refuses versions newer than itself, even where no operator changed in them."""
+    """Lower the model's version numbers, as far as that changes no operator's meaning.
+
+    onnxruntime refuses versions newer than itself, even where no operator changed in them.
+    """
     model.ir_version = min(max(model.ir_version, 4), 10)
     for entry in model.opset_import:
         if entry.domain in ("", "ai.onnx") and entry.version > NEWEST_RUNNABLE_OPSET:

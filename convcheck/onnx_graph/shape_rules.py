@@ -25,6 +25,7 @@ from convcheck.onnx_graph.nodes import Node
 Facts = tuple[Fact, ...]
 _Rule = Callable[[Node, Facts], Fact | None]  # None leaves the node to onnx
 
+_TOO_LARGE = 2**62  # for a dimension: the sum of two must still fit onnx's int64
 _ORT = "com.microsoft."
 SHAPE_KEEPING = frozenset(
     """Relu LeakyRelu PRelu Elu Selu Celu Gelu Mish Sigmoid HardSigmoid HardSwish Tanh Softplus
@@ -41,6 +42,7 @@ SHAPE_KEEPING = frozenset(
 
 @cache
 def schema_of(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
+    """onnx's definition of an operator at an opset; None if it has none."""
     try:
         return onnx.defs.get_schema(op_type, version, domain)
     except (onnx.defs.SchemaError, TypeError):
@@ -57,9 +59,8 @@ def infer(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
     """What follows for a node's outputs from its operands. Raises DoesNotFit."""
     if node.op in FOLDED_OPS:
         given = [fact if name else None for name, fact in zip(node.inputs, operands, strict=True)]
-        if all(fact is None or fact.value is not None for fact in given) and (
-            folded := fold(node.op, node.attributes, given)
-        ):
+        all_known = all(fact is None or fact.value is not None for fact in given)
+        if all_known and (folded := fold(node.op, node.attributes, given)):
             return (folded,)
     if node.op in SHAPE_KEEPING and operands:
         return (operands[0]._replace(value=None),)
@@ -70,7 +71,7 @@ def infer(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
     outputs = _ask_onnx(node, operands, opsets) if result is None else (result,)
     for output in outputs:
         if any(
-            n is not None and not (isinstance(n, int) and 0 <= n < 2**62)
+            n is not None and not (isinstance(n, int) and 0 <= n < _TOO_LARGE)
             for n in output.shape or ()
         ):
             raise DoesNotFit(f"its output would be {spell(output.shape)}")
@@ -78,6 +79,7 @@ def infer(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
 
 
 def _ask_onnx(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
+    """A node's outputs by onnx's own inference; empty where that cannot tell."""
     schema = schema_of(node.domain, node.proto.op_type, opsets.get(node.domain, 1))
     named = {name: fact for name, fact in zip(node.inputs, operands, strict=True) if name}
     if schema is None or (operands and all(fact == UNKNOWN for fact in operands)):
@@ -96,6 +98,8 @@ def _ask_onnx(node: Node, operands: Facts, opsets: Mapping[str, int]) -> Facts:
             opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
         )
     except onnx.shape_inference.InferenceError as error:
+        # onnx raises this one class, with no fields, for wrong shapes and for wrong types alike.
+        # Only its text tells them apart, and a wrong type may be one that `as_type` made up.
         if "ShapeInferenceError" in str(error) and UNKNOWN not in named.values():
             raise DoesNotFit(str(error).rpartition("Error] ")[2].strip()) from None
         return ()
@@ -126,31 +130,33 @@ def pads_of(node: Node, operands: Facts) -> list[tuple[int, int]] | None:
     return [by_axis.get(axis, (0, 0)) for axis in range(len(shape))]
 
 
-def _agreeing(sizes: set[int | None], operands: Facts) -> int | None:
-    sizes.discard(None)
-    if len(sizes) > 1:
+def _common_size(sizes: set[int | None], operands: Facts) -> int | None:
+    """The one size that the operands have on an axis, if known. Raises DoesNotFit."""
+    distinct = sizes - {None}
+    if len(distinct) > 1:
         raise DoesNotFit(f"its operands are {' and '.join(spell(x.shape) for x in operands)}")
-    return sizes.pop() if sizes else None
+    return distinct.pop() if distinct else None
 
 
-def _shapes(operands: Facts) -> list[Shape] | None:
+def _all_shapes(operands: Facts) -> list[Shape] | None:
+    """The operands' shapes; None if any is unknown."""
     shapes = [operand.shape for operand in operands if operand.shape is not None]
     return shapes if len(shapes) == len(operands) else None
 
 
 def _broadcast(node: Node, operands: Facts) -> Fact:
-    first, shapes = operands[0], _shapes(operands)
+    first, shapes = operands[0], _all_shapes(operands)
     if shapes is None:
         return Fact(first.dtype)
     # Before opset 7 the second operand was stretched over the first.
     if all(shape == first.shape for shape in shapes) or node.attributes.get("broadcast"):
         return Fact(first.dtype, first.shape)
     axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    return Fact(first.dtype, tuple(_agreeing(s, operands) if s else 1 for s in reversed(axes)))
+    return Fact(first.dtype, tuple(_common_size(s, operands) if s else 1 for s in reversed(axes)))
 
 
 def _concat(node: Node, operands: Facts) -> Fact:
-    shapes = _shapes(operands)
+    shapes = _all_shapes(operands)
     if shapes is None:
         return Fact(operands[0].dtype)
     shapes = [shape for shape in shapes if shape != (0,)] or shapes
@@ -158,7 +164,7 @@ def _concat(node: Node, operands: Facts) -> Fact:
     along = range(len(axes))[node.attributes.get("axis", 1)]
     parts = known(axes[along])
     axes[along] = (sum(parts) if parts else None,)
-    return Fact(operands[0].dtype, tuple(_agreeing(set(sizes), operands) for sizes in axes))
+    return Fact(operands[0].dtype, tuple(_common_size(set(sizes), operands) for sizes in axes))
 
 
 def _constant(node: Node, operands: Facts) -> Fact | None:
@@ -186,9 +192,9 @@ def _reshape(node: Node, operands: Facts) -> Fact | None:
     source = known(x.shape)
     if wanted is None or source is None:
         return None
-    dims = [
-        n or (0 if node.attributes.get("allowzero") else source[i]) for i, n in enumerate(wanted)
-    ]
+    dims = list(wanted)
+    if not node.attributes.get("allowzero"):
+        dims = [size or source[axis] for axis, size in enumerate(wanted)]
     if -1 in dims:
         dims[dims.index(-1)] = prod(source) // max(1, -prod(dims))
     if prod(dims) != prod(source):
@@ -217,14 +223,15 @@ def _pad(node: Node, operands: Facts) -> Fact | None:
 
 
 def _resize(node: Node, operands: Facts) -> Fact | None:
-    shape, a = known(operands[0].shape), node.attributes
+    shape, attributes = known(operands[0].shape), node.attributes
     scales = listed(node, "scales", operands, 1 if len(operands) <= 2 else 2)
-    if "height_scale" in a:
-        scales = (1, 1, a["height_scale"], a["width_scale"])
+    if "height_scale" in attributes:
+        scales = (1, 1, attributes["height_scale"], attributes["width_scale"])
     sizes = operands[3].value if node.input(3) else None
-    if sizes and "axes" not in a and a.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+    stretches = attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if sizes and stretches and "axes" not in attributes:
         return Fact(operands[0].dtype, tuple(map(int, sizes)))
-    if shape is None or not scales or "axes" in a:
+    if shape is None or not scales or "axes" in attributes:
         return None
     # onnxruntime multiplies in float32, so 10 x 0.7 is 7; in onnx's inference it is 6.
     dims = (
@@ -234,6 +241,7 @@ def _resize(node: Node, operands: Facts) -> Fact | None:
 
 
 def _crop(node: Node, operands: Facts) -> Fact:
+    """The experimental Crop, which early converters from Caffe wrote."""
     shape = known(operands[0].shape)
     if shape is None:
         return Fact(operands[0].dtype)
@@ -243,17 +251,17 @@ def _crop(node: Node, operands: Facts) -> Fact:
 
 
 def _gemm(node: Node, operands: Facts) -> Fact:
-    shapes = _shapes(operands[:2])
+    shapes = _all_shapes(operands[:2])
     if shapes is None:
         return Fact(operands[0].dtype, (None, None))
-    a, b = (
-        s[::-1] if node.attributes.get(f"trans{n}") else s
-        for n, s in zip("AB", shapes, strict=True)
-    )
-    if len(a) != 2:  # before opset 7, Gemm flattened its input
-        return Fact(operands[0].dtype, (a[0], b[1]))
-    _agreeing({a[1], b[0]}, operands[:2])
-    return Fact(operands[0].dtype, (a[0], b[1]))
+    left, right = shapes
+    if node.attributes.get("transA"):
+        left = left[::-1]
+    if node.attributes.get("transB"):
+        right = right[::-1]
+    if len(left) == 2:  # before opset 7, Gemm flattened an input of any other rank
+        _common_size({left[1], right[0]}, operands[:2])
+    return Fact(operands[0].dtype, (left[0], right[1]))
 
 
 def _stft(node: Node, operands: Facts) -> Fact | None:

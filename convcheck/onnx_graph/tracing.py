@@ -7,50 +7,70 @@ worked out once for each distinct row of operands, and every stride makes those 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
-from typing import TypeVar
+from itertools import chain, repeat
 
 from convcheck import limits
 from convcheck.errors import ConvcheckError
-from convcheck.layers import Fact, Key, Layer, Misfit, Shape, Sized, Trace, UnknownLayer, known
+from convcheck.layers import (
+    Fact,
+    Key,
+    Layer,
+    Misfit,
+    Shape,
+    Shapes,
+    Sized,
+    Trace,
+    UnknownLayer,
+    known,
+)
 from convcheck.onnx_graph import facts, window_ops
+from convcheck.onnx_graph.columns import ABSENT, Column, Misfits, per_probe, rows_of
+from convcheck.onnx_graph.control_flow import ControlFlow, Traced
 from convcheck.onnx_graph.facts import UNKNOWN, DoesNotFit, InputTooSmall
 from convcheck.onnx_graph.nodes import Node, Scope
 from convcheck.onnx_graph.shape_rules import SHAPE_KEEPING, Facts, infer
 
-Column = list[Fact]
-Misfits = dict[int, Misfit]
-T = TypeVar("T")
-_ABSENT = [UNKNOWN]
+_Results = dict[Facts, Facts | DoesNotFit]  # a node's outputs, for each distinct row of operands
 
 
 def size_layer(node: Node, layer: Layer, operands: Facts) -> tuple[Sized, Facts | DoesNotFit]:
-    sized = Sized(operands[0].shape, None, window_ops.kernel_of(node, layer, operands))
+    """A layer's sizes for these operands, and its outputs or the reason why it has none."""
+    kernel = window_ops.kernel_of(node, layer, operands)
+    sized = Sized(input=operands[0].shape, output=None, kernel=kernel)
     try:
         shape = window_ops.output_shape(node, layer, sized, operands)
     except DoesNotFit as error:
-        same_rank = sized.kernel and len(sized.kernel.size) + 2 == len(sized.input or ())
+        same_rank = kernel and len(kernel.size) + 2 == len(sized.input or ())
         return sized if same_rank else sized._replace(input=None), error
-    return Sized(sized.input, shape, sized.kernel), window_ops.output_facts(node, shape, operands)
+    outputs = window_ops.output_facts(node, shape, operands)
+    return Sized(input=sized.input, output=shape, kernel=kernel), outputs
 
 
 class Tracer:
+    """Works out one `Trace`, node by node."""
+
     def __init__(
         self,
-        trace: Trace,
+        probes: Sequence[Shapes],
         layers: Sequence[Layer],
         opsets: Mapping[str, int],
         measured: Mapping[Key, Shape],
         fallback: Mapping[Key, Fact],
     ) -> None:
         """`measured` overrules what is computed; `fallback` stands in for what is unknown."""
-        self.trace, self.opsets, self.measured, self.fallback = trace, opsets, measured, fallback
-        self.layers = {layer.key: (i, layer) for i, layer in enumerate(layers)}
-        self.count = len(trace.probes)
-        self.steps = 0
+        self.opsets, self.measured, self.fallback = opsets, measured, fallback
+        self.layers = {layer.key: (position, layer) for position, layer in enumerate(layers)}
+        self.probes = len(probes)
+        self.trace = Trace(probes=probes, layers=[[each.unsized] * self.probes for each in layers])
+        self.nodes_traced = 0
 
-    def run(self, scope: Scope, inputs: Mapping[str, Column]) -> Misfits:
-        """Fill in the columns of one graph, and return the probes that do not fit it."""
+    def run(self, root: Scope, inputs: Mapping[str, Column]) -> Trace:
+        """The trace of the main graph, whose inputs have these columns."""
+        self.trace.misfits = self._graph(root, inputs)
+        return self.trace
+
+    def _enter(self, scope: Scope, inputs: Mapping[str, Column]) -> None:
+        """Fill in the columns that a graph starts with: inputs, constants and outer tensors."""
         tensors, path = self.trace.tensors, scope.path
         for value in scope.proto.input:
             tensors[path, value.name] = inputs.get(value.name) or [facts.of_type(value.type)]
@@ -59,24 +79,31 @@ class Tracer:
         for name, tensor in scope.constants.items():
             tensors[path, name] = [facts.of_tensor(tensor)]
         for name in scope.borrowed:
-            tensors[path, name] = tensors.get(scope.key(name), _ABSENT)
+            tensors[path, name] = tensors.get(scope.key(name), ABSENT)
+
+    def _graph(self, scope: Scope, inputs: Mapping[str, Column]) -> Misfits:
+        """Fill in the columns of one graph, and return each probe's first misfit in it."""
+        self._enter(scope, inputs)
+        tensors, path = self.trace.tensors, scope.path
         misfits: Misfits = {}
         for node in scope.nodes:
-            if len(misfits) == self.count > 1:
+            # A single probe goes on past its misfit, since its layers are still reported.
+            if self.probes > 1 and len(misfits) == self.probes:
                 break
-            self.steps += 1
-            if self.steps > limits.NODES:
+            self.nodes_traced += 1
+            if self.nodes_traced > limits.NODES:
                 raise ConvcheckError(f"the graph has more than {limits.NODES:,} nodes")
-            operands = [tensors.get((path, name), _ABSENT) for name in node.inputs]
-            outputs = self._step(scope, node, operands, misfits)
-            for name, column in zip(
-                node.outputs, (*outputs, *repeat(_ABSENT, len(node.outputs))), strict=False
-            ):
+            operands = [tensors.get((path, name), ABSENT) for name in node.inputs]
+            outputs, failed = self._step(scope, node, operands)
+            if failed:
+                misfits |= {probe: failed[probe] for probe in failed if probe not in misfits}
+            for name, column in zip(node.outputs, chain(outputs, repeat(ABSENT)), strict=False):
                 if name:
                     tensors[path, name] = self._amended((path, name), column)
         return misfits
 
     def _amended(self, key: Key, column: Column) -> Column:
+        """The column, unless a measured shape overrules it or a fallback knows more."""
         if key in self.measured:
             return [column[0]._replace(shape=self.measured[key])]
         if key in self.fallback and known(column[0].shape) is None:
@@ -84,168 +111,94 @@ class Tracer:
         return column
 
     def _step(
-        self, scope: Scope, node: Node, operands: list[Column], misfits: Misfits
-    ) -> list[Column]:
+        self, scope: Scope, node: Node, operands: list[Column]
+    ) -> tuple[list[Column], Misfits | None]:
+        """One node's output columns, and the probes at which it does not fit, if any."""
         if node.op in SHAPE_KEEPING and operands and _is_activation(operands[0][0]):
-            return operands[:1]
+            return operands[:1], None
         if node.bodies:
-            return self._control_flow(node, operands, misfits)
-        rows = self._rows(operands)
-        results: dict[Facts, Facts | DoesNotFit] = {}
-        entry = self.layers.get((scope.path, node.output))
-        unknown = entry is not None and isinstance(entry[1], UnknownLayer)
-        if entry and not unknown:
-            self._layer(node, *entry, rows, results)
+            return self._control_flow(node, operands)
+        rows = rows_of(operands, self.probes)
+        position, layer = self.layers.get((scope.path, node.output), (0, None))
+        if layer is None or isinstance(layer, UnknownLayer):
+            results = self._infer(node, rows)
         else:
-            for row in dict.fromkeys(rows):
-                try:
-                    results[row] = infer(node, row, self.opsets)
-                except DoesNotFit as error:
-                    results[row] = error
-        fitting = {row: r for row, r in results.items() if not isinstance(r, DoesNotFit)}
-        if len(fitting) < len(results):
-            for probe, row in enumerate(self._wide(rows)):
-                if row not in fitting and probe not in misfits:
-                    misfits[probe] = Misfit(
-                        node=node.name,
-                        reason=str(results[row]),
-                        position=self.steps,
-                        input_too_small=isinstance(results[row], InputTooSmall),
-                    )
-        outputs = [fitting.get(row, ()) for row in rows]
+            results = self._size_layer(node, position, layer, rows)
+        fitting = {row: each for row, each in results.items() if not isinstance(each, DoesNotFit)}
+        outputs_by_row = [fitting.get(row, ()) for row in rows]
         columns = [
-            [found[i] if i < len(found) else UNKNOWN for found in outputs]
+            [outputs[i] if i < len(outputs) else UNKNOWN for outputs in outputs_by_row]
             for i in range(len(node.outputs))
         ]
-        if entry and unknown and operands:
-            pairs = self._wide(self._rows([operands[0], columns[0] if columns else _ABSENT]))
-            self.trace.layers[entry[0]] = [Sized(x.shape, y.shape, None) for x, y in pairs]
-        return columns
+        if isinstance(layer, UnknownLayer) and operands:
+            self._size_unknown_layer(position, operands[0], columns[0] if columns else ABSENT)
+        return columns, self._misfits(node, rows, results) if len(fitting) < len(results) else None
 
-    def _layer(
-        self,
-        node: Node,
-        index: int,
-        layer: Layer,
-        rows: list[Facts],
-        results: dict[Facts, Facts | DoesNotFit],
-    ) -> None:
+    def _infer(self, node: Node, rows: list[Facts]) -> _Results:
+        """The outputs of a node that has no windows that convcheck knows."""
+        results: _Results = {}
+        for row in dict.fromkeys(rows):
+            try:
+                results[row] = infer(node, row, self.opsets)
+            except DoesNotFit as error:
+                results[row] = error
+        return results
+
+    def _size_layer(self, node: Node, position: int, layer: Layer, rows: list[Facts]) -> _Results:
+        """A layer's outputs. Its sizes, and where its kernel has no room, go into the trace."""
+        results: _Results = {}
         sizes, cramped = {}, set()
         for row in dict.fromkeys(rows):
             sizes[row], results[row] = size_layer(node, layer, row)
             windows = layer.windows(sizes[row])
             if windows and not windows.fits:
                 cramped.add(row)
-        self.trace.layers[index] = self._wide([sizes[row] for row in rows])
+        self.trace.layers[position] = per_probe([sizes[row] for row in rows], self.probes)
         if cramped:
-            probes = (
-                self.trace.idle.setdefault(layer.scope, set())
-                if layer.scope
-                else self.trace.cramped
+            probes = (i for i, row in enumerate(per_probe(rows, self.probes)) if row in cramped)
+            if layer.scope:  # the model may well take another branch there
+                self.trace.idle.setdefault(layer.scope, set()).update(probes)
+            else:
+                self.trace.cramped.update(probes)
+        return results
+
+    def _size_unknown_layer(self, position: int, inputs: Column, outputs: Column) -> None:
+        pairs = per_probe(rows_of([inputs, outputs], self.probes), self.probes)
+        self.trace.layers[position] = [
+            Sized(input=x.shape, output=y.shape, kernel=None) for x, y in pairs
+        ]
+
+    def _misfits(self, node: Node, rows: list[Facts], results: _Results) -> Misfits:
+        """The probes whose operands the node refused."""
+        by_row = {
+            row: Misfit(
+                node=node.name,
+                reason=str(error),
+                position=self.nodes_traced,
+                input_too_small=isinstance(error, InputTooSmall),
             )
-            probes.update(i for i, row in enumerate(self._wide(rows)) if row in cramped)
+            for row, error in results.items()
+            if isinstance(error, DoesNotFit)
+        }
+        probes = enumerate(per_probe(rows, self.probes))
+        return {probe: misfit for probe, row in probes if (misfit := by_row.get(row))}
 
-    def _wide(self, column: list[T]) -> list[T]:
-        return column * self.count if len(column) == 1 else column
+    def _control_flow(self, node: Node, operands: list[Column]) -> tuple[list[Column], Misfits]:
+        rules = ControlFlow(trace_body=self._body, probes=self.probes, opset=self.opsets.get("", 1))
+        traced = rules.trace(node, operands)
+        for path, probes in traced.idle.items():
+            self.trace.idle.setdefault(path, set()).update(probes)
+        return traced.outputs, traced.misfits
 
-    def _rows(self, columns: Sequence[Column]) -> list[Facts]:
-        if all(len(column) == 1 for column in columns):
-            return [tuple([column[0] for column in columns])]
-        return list(zip(*map(self._wide, columns), strict=True))
-
-    def _body(self, body: Scope, inputs: Iterable[Column]) -> tuple[list[Column], Misfits]:
+    def _body(self, body: Scope, inputs: Iterable[Column]) -> Traced:
+        """Trace a subgraph, from the columns of its inputs in their order."""
         names = [value.name for value in body.proto.input]
-        misfits = self.run(body, dict(zip(names, inputs, strict=False)))
-        outputs = [self.trace.tensors.get((body.path, v.name), _ABSENT) for v in body.proto.output]
-        return outputs, misfits
-
-    def _control_flow(self, node: Node, operands: list[Column], misfits: Misfits) -> list[Column]:
-        if node.op == "If" and operands and node.bodies.keys() == {"then_branch", "else_branch"}:
-            return self._branches(node, self._wide(operands[0]), misfits)
-        body = node.bodies.get("body")
-        if node.op == "Loop" and body:
-            counters = [[facts.of_type(value.type)] for value in body.proto.input[:2]]
-            carried, gathered = self._repeat(body, counters, operands[2:], [], 1, misfits)
-            return carried + [[_with_axis(fact, 0, None) for fact in y] for y in gathered]
-        if node.op == "Scan" and body and self.opsets[""] >= 9:
-            return self._scan(node, body, operands, misfits)
-        for other in node.bodies.values():
-            self._body(other, [])
-        return []
-
-    def _branches(self, node: Node, condition: Column, misfits: Misfits) -> list[Column]:
-        branches = [node.bodies["else_branch"], node.bodies["then_branch"]]
-        outputs, failed = zip(*(self._body(branch, []) for branch in branches), strict=True)
-        pairs = [list(map(self._wide, pair)) for pair in zip(*outputs, strict=False)]
-        merged: list[Column] = [[] for _ in pairs]
-        for probe, fact in enumerate(condition):
-            possible = [int(bool(fact.value[0]))] if fact.value else [0, 1]
-            running = [side for side in possible if probe not in failed[side]]
-            if not running:
-                misfits.setdefault(probe, failed[possible[0]][probe])
-            for side in {0, 1}.difference(running):
-                self.trace.idle.setdefault(branches[side].path, set()).add(probe)
-            for column, pair in zip(merged, pairs, strict=True):
-                found = [pair[side][probe] for side in running] or [UNKNOWN]
-                column.append(facts.either(found[0], found[-1]))
-        return merged
-
-    def _repeat(
-        self,
-        body: Scope,
-        head: list[Column],
-        state: list[Column],
-        tail: list[Column],
-        skip: int,
-        misfits: Misfits,
-    ) -> tuple[list[Column], list[Column]]:
-        """Forget whatever changes from one iteration to the next, until nothing does."""
-        while True:
-            outputs, failed = self._body(body, [*head, *state, *tail])
-            for probe, misfit in failed.items():
-                misfits.setdefault(probe, misfit)
-            pairs = zip(state, outputs[skip:], strict=False)
-            settled = [list(map(facts.either, *map(self._wide, pair))) for pair in pairs]
-            if settled == [self._wide(column) for column in state[: len(settled)]]:
-                return settled, outputs[skip + len(state) :]
-            state = settled
-
-    def _scan(
-        self, node: Node, body: Scope, operands: list[Column], misfits: Misfits
-    ) -> list[Column]:
-        count = node.attributes.get("num_scan_inputs")
-        if not isinstance(count, int) or not 0 < count <= len(operands):
-            raise node.malformed(f"num_scan_inputs is {count}")
-        scanned = operands[-count:]
-        axes = node.attributes.get("scan_input_axes") or [0] * count
-        steps = [
-            [_without_axis(fact, axis) for fact in x]
-            for x, axis in zip(scanned, axes, strict=False)
-        ]
-        state, gathered = self._repeat(body, [], operands[:-count], steps, 0, misfits)
-        lengths = [
-            x.shape[axes[0] % len(x.shape)] if x.shape else None for x in self._wide(scanned[0])
-        ]
-        placed = node.attributes.get("scan_output_axes") or [0] * len(gathered)
-        return state + [
-            list(map(_with_axis, self._wide(y), repeat(axis), lengths))
-            for y, axis in zip(gathered, placed, strict=False)
-        ]
+        misfits = self._graph(body, dict(zip(names, inputs, strict=False)))
+        tensors = self.trace.tensors
+        outputs = [tensors.get((body.path, value.name), ABSENT) for value in body.proto.output]
+        return Traced(outputs=outputs, misfits=misfits)
 
 
 def _is_activation(fact: Fact) -> bool:
+    """Whether a tensor is too large to have its values followed, so that its fact can be shared."""
     return fact.value is None and len(fact.shape or ()) > 2
-
-
-def _without_axis(fact: Fact, axis: int) -> Fact:
-    if not fact.shape:
-        return Fact(fact.dtype)
-    axis %= len(fact.shape)
-    return Fact(fact.dtype, fact.shape[:axis] + fact.shape[axis + 1 :])
-
-
-def _with_axis(fact: Fact, axis: int, size: int | None) -> Fact:
-    if fact.shape is None:
-        return Fact(fact.dtype)
-    axis %= len(fact.shape) + 1
-    return Fact(fact.dtype, (*fact.shape[:axis], size, *fact.shape[axis:]))

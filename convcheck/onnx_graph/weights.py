@@ -18,10 +18,11 @@ from convcheck.onnx_graph.wire import Span
 
 OWN_FILE = "\0file"  # locations that no real file can have
 IN_MEMORY = "\0memory"
-_CHUNK = 2**24
+_CHUNK = 2**24  # bytes copied at a time: few reads, and little memory
 
 
 def refer(tensor: TensorProto, location: str, span: Span | None = None) -> TensorProto:
+    """Make a tensor a reference to data at this location, and return it."""
     tensor.data_location = TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value=location)
     if span:
@@ -39,6 +40,8 @@ def reference(tensor: TensorProto) -> dict[str, str]:
 
 @dataclass
 class Weights:
+    """The files and arrays that hold the data of a model's references."""
+
     files: dict[str, Path] = field(default_factory=dict)  # by location, with links resolved
     held: dict[str, Callable[[], Array]] = field(default_factory=dict)  # by tensor name
     missing: list[str] = field(default_factory=list)  # locations
@@ -49,10 +52,10 @@ class Weights:
             return
         parts = PureWindowsPath(location)  # which takes either kind of slash
         if "\0" not in location and parts.parts and not parts.anchor and ".." not in parts.parts:
-            homes = [model.parent.resolve(), model.resolve().parent]
-            found = [home.joinpath(*parts.parts).resolve() for home in homes]
+            folders = [model.parent.resolve(), model.resolve().parent]
+            found = [folder.joinpath(*parts.parts).resolve() for folder in folders]
             path = next(filter(Path.exists, found), found[0])
-            if any(map(path.is_relative_to, homes)):
+            if any(map(path.is_relative_to, folders)):
                 self.files[location] = path
                 if not path.is_file():
                     self.missing.append(location)
@@ -84,6 +87,7 @@ class Weights:
         return length
 
     def chunks(self, tensor: TensorProto) -> Iterator[bytes]:
+        """The raw data of a tensor that is a reference, a piece at a time."""
         where, length = reference(tensor), self.length(tensor)
         if where["location"] == IN_MEMORY:
             yield self.held[tensor.name]().tobytes()
@@ -109,6 +113,7 @@ class Weights:
         return model
 
     def read(self, tensor: TensorProto) -> Array:
+        """A tensor's values, wherever they are."""
         whole = TensorProto()
         whole.CopyFrom(tensor)
         self.embed(whole)

@@ -29,6 +29,8 @@ from convcheck.onnx_graph.shape_rules import schema_of
 
 
 class WindowOp(NamedTuple):
+    """What an operator computes, and which of its inputs is what."""
+
     kind: Kind
     weights: int | None = None  # positions among the node's inputs
     zero_point: int | None = None
@@ -37,15 +39,15 @@ class WindowOp(NamedTuple):
 
 
 WINDOW_OPS = {
-    "Conv": WindowOp(Kind.CONV, 1),
-    "ConvTranspose": WindowOp(Kind.DECONV, 1),
-    "ConvInteger": WindowOp(Kind.CONV, 1, 2, None),
-    "QLinearConv": WindowOp(Kind.CONV, 3, 2, 7),
+    "Conv": WindowOp(Kind.CONV, weights=1),
+    "ConvTranspose": WindowOp(Kind.DECONV, weights=1),
+    "ConvInteger": WindowOp(Kind.CONV, weights=1, zero_point=2, typed_like=None),
+    "QLinearConv": WindowOp(Kind.CONV, weights=3, zero_point=2, typed_like=7),
     "MaxPool": WindowOp(Kind.MAX),
     "AveragePool": WindowOp(Kind.AVERAGE),
     "LpPool": WindowOp(Kind.NORM),
-    "com.microsoft.FusedConv": WindowOp(Kind.CONV, 1),
-    "com.microsoft.QLinearConv": WindowOp(Kind.CONV, 3, 2, 7),
+    "com.microsoft.FusedConv": WindowOp(Kind.CONV, weights=1),
+    "com.microsoft.QLinearConv": WindowOp(Kind.CONV, weights=3, zero_point=2, typed_like=7),
     "com.microsoft.QLinearAveragePool": WindowOp(Kind.AVERAGE, zero_point=2),
     "com.microsoft.NhwcMaxPool": WindowOp(Kind.MAX, channels_last=True),
 }
@@ -80,22 +82,22 @@ def layer_of(node: Node, scope: str, opsets: Mapping[str, int]) -> Layer | None:
         return UnknownLayer(*site, reason=reason)
     if not node.input(0) or not node.output:
         raise node.malformed("it has no input or no output")
-    last = bool(node.attributes.get("channels_last")) or bool(op and op.channels_last)
+    channels_last = bool(node.attributes.get("channels_last")) or bool(op and op.channels_last)
     if op is None:
-        return GlobalPool(*site, channels_last=last)
+        return GlobalPool(*site, channels_last=channels_last)
     if op.weights and not node.input(op.weights):
         raise node.malformed("it has no weights")
     group = node.attributes.get("group", 1)
     if not isinstance(group, int) or group < 1:
         raise node.malformed(f"group is {group}")
-    size = _ints(node, "kernel_shape", 1)
+    size = _checked_ints(node, "kernel_shape", 1)
     if not size and op.kind.pools:
         raise node.malformed("it has no kernel_shape")
     return WindowLayer(
         *site,
         kernel=_kernel(node, op.kind, size) if size else None,
         padding=_padding(node, op.kind),
-        channels_last=last,
+        channels_last=channels_last,
         opset=CONTRIB_OPSET if node.domain else opsets[""],
     )
 
@@ -110,10 +112,12 @@ def _may_slide(node: Node, opset: int) -> bool:
 
 @cache
 def named_like_a_window(op: str) -> bool:
+    """Whether an operator's name suggests a convolution or a pool."""
     return bool(_WINDOW_NAME.search(op)) and not _REGION_NAME.search(op)
 
 
-def _ints(node: Node, name: str, least: int, most: int = limits.KERNEL) -> Ints:
+def _checked_ints(node: Node, name: str, least: int, most: int = limits.KERNEL) -> Ints:
+    """An attribute's integers, which must lie within bounds; empty if it is not set."""
     values = node.attributes.get(name, ())
     if not isinstance(values, tuple):
         raise node.malformed(f"{name} is not a list of integers")
@@ -127,32 +131,36 @@ def _padding(node: Node, kind: Kind) -> OnnxPadding:
     auto_pad = attributes.get("auto_pad") or "NOTSET"
     if auto_pad not in _AUTO_PADS:
         raise node.malformed(f"auto_pad is '{auto_pad}', not one of {', '.join(_AUTO_PADS)}")
-    output_shape = _ints(node, "output_shape", 0, limits.DIMENSION)
+    output_shape = _checked_ints(node, "output_shape", 0, limits.DIMENSION)
     rank = len(attributes.get("kernel_shape") or attributes.get("strides") or output_shape)
     return OnnxPadding(
-        _ints(node, "pads", 0),
-        auto_pad,
-        kind.pools and bool(attributes.get("ceil_mode")),
-        kind is Kind.AVERAGE and bool(attributes.get("count_include_pad")),
-        _ints(node, "output_padding", 0),
+        pads=_checked_ints(node, "pads", 0),
+        auto_pad=auto_pad,
+        ceil_mode=kind.pools and bool(attributes.get("ceil_mode")),
+        count_include_pad=kind is Kind.AVERAGE and bool(attributes.get("count_include_pad")),
+        output_padding=_checked_ints(node, "output_padding", 0),
         # Some exporters put the batch and channels in as well.
-        output_shape[2:] if len(output_shape) == rank + 2 else output_shape,
+        output_shape=output_shape[2:] if len(output_shape) == rank + 2 else output_shape,
     )
 
 
 def _kernel(node: Node, kind: Kind, size: Ints) -> Kernel:
+    """The node's kernel of this size, once its other attributes are seen to suit that."""
     rank = len(size)
     if rank > limits.RANK - 2 or not 0 < min(size, default=0) <= max(size) <= limits.KERNEL:
         raise node.malformed(f"its kernel is {spell(size)}")
     lengths = {"strides": [rank], "dilations": [rank], "pads": [2 * rank]}
     lengths |= {"output_padding": [rank], "output_shape": [rank, rank + 2]}
     for name, allowed in lengths.items():
-        found = len(_ints(node, name, 0, limits.DIMENSION))
+        found = len(_checked_ints(node, name, 0, limits.DIMENSION))
         if found and found not in allowed:
             raise node.malformed(f"{name} has {found} entries; {rank} axes need {allowed[0]}")
     ones = (1,) * rank
     kernel = Kernel(
-        kind, size, _ints(node, "strides", 1) or ones, _ints(node, "dilations", 1) or ones
+        kind=kind,
+        size=size,
+        stride=_checked_ints(node, "strides", 1) or ones,
+        dilation=_checked_ints(node, "dilations", 1) or ones,
     )
     if max(map(kernel.extent, range(rank))) > limits.KERNEL:
         raise node.malformed(f"its dilated kernel is wider than {limits.KERNEL}")
@@ -178,6 +186,7 @@ def kernel_of(node: Node, layer: Layer, operands: tuple[Fact, ...]) -> Kernel | 
 def output_shape(
     node: Node, layer: Layer, sized: Sized, operands: tuple[Fact, ...]
 ) -> Shape | None:
+    """A layer's output shape, as far as it is known. Raises DoesNotFit."""
     shape, kernel = sized.input, sized.kernel
     if shape is None and kernel is not None:
         shape = (None,) * (len(kernel.size) + 2)
@@ -206,6 +215,7 @@ def channels_of(node: Node, operands: tuple[Fact, ...]) -> tuple[int | None, int
 
 
 def _channels(node: Node, arriving: int | None, operands: tuple[Fact, ...]) -> int | None:
+    """A layer's output channels. Raises DoesNotFit."""
     if node.op in _GLOBAL_POOLS or WINDOW_OPS[node.op].kind.pools:
         return arriving
     taken, given = channels_of(node, operands)
@@ -215,6 +225,7 @@ def _channels(node: Node, arriving: int | None, operands: tuple[Fact, ...]) -> i
 
 
 def output_facts(node: Node, shape: Shape | None, operands: tuple[Fact, ...]) -> tuple[Fact, ...]:
+    """A layer's outputs, with their types."""
     like = WINDOW_OPS[node.op].typed_like if node.op in WINDOW_OPS else 0
     source = Fact(TensorProto.INT32) if like is None else (*operands[like:], UNKNOWN)[0]
     return Fact(source.dtype, shape), Fact(TensorProto.INT64, shape)  # then MaxPool's indices

@@ -11,9 +11,14 @@ from google.protobuf.message import DecodeError
 BULK = 4096  # bytes; anything smaller is simply read
 _DEEPEST = 100  # protobuf's own limit
 _MOST_FIELDS = 64  # a tensor with more stores its numbers one by one
+_LONGEST_VARINT = 10  # bytes, for 64 bits
+_LONGEST_VARINT32 = 5  # for a tag or a length
+_VARINT, _FIXED64, _WITH_LENGTH, _FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 
 
 class Span(NamedTuple):
+    """A range of bytes in a file."""
+
     start: int
     end: int
 
@@ -23,6 +28,8 @@ class Span(NamedTuple):
 
 
 class Field(NamedTuple):
+    """Where one field of a message lies in a file."""
+
     number: int
     start: int
     tag: bytes
@@ -47,43 +54,48 @@ def read(file: BinaryIO, span: Span) -> bytes:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The integer that starts at an offset, and the offset after it."""
     value = 0
-    for shift, byte in enumerate(data[at : at + 10]):
+    for shift, byte in enumerate(data[at : at + _LONGEST_VARINT]):
         value |= (byte & 0x7F) << 7 * shift
         if byte < 0x80:
             return value, at + shift + 1
     raise Truncated
 
 
-def _encode(value: int) -> bytes:
+def _as_varint(value: int) -> bytes:
     groups = [value >> shift & 0x7F for shift in range(0, value.bit_length() or 1, 7)]
     return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
 
 
 def header(number: int, length: int) -> bytes:
     """What stands before a field's payload."""
-    return _encode(number << 3 | 2) + _encode(length)
+    return _as_varint(number << 3 | _WITH_LENGTH) + _as_varint(length)
 
 
 def fields(file: BinaryIO, span: Span) -> Iterator[Field]:
+    """The fields of the message in a span, without their payloads being read."""
     at = span.start
     while at < span.end:
         file.seek(at)
-        head = file.read(20)
+        head = file.read(2 * _LONGEST_VARINT)
         tag, after_tag = _varint(head, 0)
-        kind, length = tag & 7, 0
-        if kind in (0, 2):
-            value, used = _varint(head, after_tag)
-            length = value if kind else 0
-        elif kind in (1, 5):
-            used = after_tag + (8 if kind == 1 else 4)
+        number, wire_type, length = tag >> 3, tag & 7, 0
+        if wire_type == _WITH_LENGTH:
+            length, used = _varint(head, after_tag)
+        elif wire_type == _VARINT:
+            _, used = _varint(head, after_tag)
+        elif wire_type in (_FIXED64, _FIXED32):
+            used = after_tag + (8 if wire_type == _FIXED64 else 4)
         else:
             raise DecodeError("not a protobuf field")
-        if tag < 8 or after_tag > 5 or (kind == 2 and used - after_tag > 5):
+        overlong = wire_type == _WITH_LENGTH and used - after_tag > _LONGEST_VARINT32
+        if number == 0 or after_tag > _LONGEST_VARINT32 or overlong:
             raise DecodeError("not a protobuf field")
         if at + used + length > span.end:
             raise Truncated
-        yield Field(tag >> 3, at, head[:after_tag], Span(at + used, at + used + length))
+        payload = Span(at + used, at + used + length)
+        yield Field(number=number, start=at, tag=head[:after_tag], payload=payload)
         at += used + length
 
 
@@ -101,7 +113,7 @@ def without_bulk(file: BinaryIO, span: Span, layout: Layout, depth: int = 0) -> 
             inner = layout.tensors[number](file, payload)
         else:
             continue
-        parts += [read(file, Span(copied, start)), tag, _encode(len(inner)), inner]
+        parts += [read(file, Span(copied, start)), tag, _as_varint(len(inner)), inner]
         copied = payload.end
     return b"".join([*parts, read(file, Span(copied, span.end))])
 

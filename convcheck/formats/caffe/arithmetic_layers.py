@@ -171,4 +171,4 @@ def eltwise(graph: Lowering, settings: Any, bottoms: list[str]) -> str:
             for x, factor in zip(bottoms, factors, strict=True)
         ]
     op = {schema.PRODUCT: "Mul", schema.SUM: "Add", schema.MAXIMUM: "Max"}[operation]
-    return reduce(lambda a, b: graph.op(op, a, b), bottoms)
+    return reduce(lambda left, right: graph.op(op, left, right), bottoms)

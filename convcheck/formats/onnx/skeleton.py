@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from convcheck.errors import ConvcheckError
 from convcheck.onnx_graph import wire
@@ -19,27 +19,34 @@ from convcheck.onnx_graph.weights import IN_MEMORY, OWN_FILE, Weights, refer, re
 _FEEDABLE = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8}
 
 
-def _tensor(file: BinaryIO, span: wire.Span) -> bytes:
-    numbers = (TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER)
-    if split := wire.split_bulk(file, span, numbers):
-        tensor, data = TensorProto.FromString(split[0]), split[1]
+def _tensor_as_reference(file: BinaryIO, span: wire.Span) -> bytes:
+    """A serialised tensor, with its data replaced by where that lies in the file, if it can be."""
+    raw, floats = TensorProto.RAW_DATA_FIELD_NUMBER, TensorProto.FLOAT_DATA_FIELD_NUMBER
+    if split := wire.split_bulk(file, span, (raw, floats)):
+        other_fields, data = split
+        tensor = TensorProto.FromString(other_fields)
         # Packed floats are the same bytes as raw ones.
-        floats = tensor.data_type == TensorProto.FLOAT and data.payload.length % 4 == 0
-        if (data.number == numbers[0] or floats) and not (
-            tensor.data_location or tensor.external_data
-        ):
+        packed_floats = tensor.data_type == TensorProto.FLOAT and data.payload.length % 4 == 0
+        already_refers = tensor.data_location or tensor.external_data
+        if (data.number == raw or packed_floats) and not already_refers:
             return refer(tensor, OWN_FILE, data.payload).SerializeToString()
     return wire.read(file, span)
 
 
 def _layout() -> wire.Layout:
-    graph = wire.Layout(tensors={5: _tensor})  # initializer
-    attribute = wire.Layout({6: graph}, {5: _tensor})  # g, t
-    graph.messages[1] = wire.Layout({5: attribute})  # node, and its attribute
-    return wire.Layout({7: graph})
+    """Where a ModelProto holds tensors: in initializers and attributes, at any depth."""
+    graph = wire.Layout(tensors={GraphProto.INITIALIZER_FIELD_NUMBER: _tensor_as_reference})
+    attribute = wire.Layout(
+        messages={AttributeProto.G_FIELD_NUMBER: graph},
+        tensors={AttributeProto.T_FIELD_NUMBER: _tensor_as_reference},
+    )
+    node = wire.Layout(messages={NodeProto.ATTRIBUTE_FIELD_NUMBER: attribute})
+    graph.messages[GraphProto.NODE_FIELD_NUMBER] = node
+    return wire.Layout(messages={ModelProto.GRAPH_FIELD_NUMBER: graph})
 
 
 def parse(file: BinaryIO) -> ModelProto:
+    """The model in a file, with references in place of its large tensors."""
     size = file.seek(0, 2)
     try:
         return ModelProto.FromString(wire.without_bulk(file, wire.Span(0, size), _layout()))
@@ -52,14 +59,16 @@ def parse(file: BinaryIO) -> ModelProto:
 
 
 def from_file(path: Path) -> tuple[ModelProto, Weights]:
+    """A file's skeleton, and where its weights are."""
     with path.open("rb") as file:
         model = parse(file)
-    weights = Weights({OWN_FILE: path.resolve()})
+    weights = Weights(files={OWN_FILE: path.resolve()})
     _find_external_data(model, weights, path)
     return model, weights
 
 
 def from_memory(whole: ModelProto) -> tuple[ModelProto, Weights]:
+    """A loaded model's skeleton, and its weights, which stay in that model."""
     model, weights = ModelProto(), Weights()
     _copy_except(whole, model, "graph")
     _copy_except(whole.graph, model.graph, "initializer")
@@ -81,6 +90,7 @@ def _copy_except(source: Message, target: Message, left_out: str) -> None:
 
 
 def _find_external_data(model: ModelProto, weights: Weights, path: Path) -> None:
+    """Add the model's external files to `weights`, and bring its small tensors into it."""
     for tensor in tensors_in(model):
         if where := reference(tensor):
             weights.admit(where["location"], path)

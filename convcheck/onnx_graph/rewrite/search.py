@@ -6,9 +6,10 @@ add a form, give `Form` the step that it needs, yield it here, and write that st
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 from convcheck.geometry import Framework, Ints, Kernel, Kind, Windows, exact
 from convcheck.geometry.margins import Pair, input_margins, needs_rescaling, over_pad
@@ -34,6 +35,7 @@ class Goal:
     def for_node(
         cls, node: Node, cases: Sequence[Windows], opset: int, target: Framework | None = None
     ) -> Goal:
+        """The goal for a node in a model of this opset."""
         # A tensor that is added inside the node would not fit an output that is yet to be cropped.
         adds_a_tensor = node.op.endswith("FusedConv") and bool(node.input(3))
         return cls(
@@ -69,7 +71,7 @@ def forms(goal: Goal) -> Iterator[Form]:
             yield form
 
 
-@lru_cache(maxsize=2**10)
+@lru_cache(maxsize=2**10)  # a model repeats a few layers many times
 def simplest_form(goal: Goal) -> Form:
     """The usual choice among `forms`. Raises CannotWrite, with the reason, if there is none."""
     if form := next(forms(goal), None):
@@ -81,29 +83,27 @@ def simplest_form(goal: Goal) -> Form:
 
 
 class _Search:
-    """Each method that yields forms tries one family of them."""
+    """Looks for one goal's forms. Each method that yields forms tries one family of them."""
 
     def __init__(self, goal: Goal) -> None:
         self.goal, self.cases, self.opset, self.target = goal, goal.cases, goal.opset, goal.target
         self.kernel = goal.cases[0].kernel
 
     def candidates(self) -> Iterator[Form]:
-        yield from self._native()
-        if (
-            self.target
-            and self.target.pads_both_sides_alike
-            and self.kernel.kind is not Kind.DECONV
-        ):
-            yield from self._over_padded()
+        """The forms of every family, the simplest first, some of them twice."""
+        yield from self._attributes_only()
         if self.kernel.kind is Kind.DECONV:
             yield from self._uncropped()
             return
+        if self.target and self.target.pads_both_sides_alike:
+            yield from self._over_padded()
         yield from self._unpadded(self.kernel)
         if self.kernel.kind in (Kind.MAX, Kind.AVERAGE):
             ones = (1,) * len(self.kernel.size)
             yield from self._unpadded(self.kernel._replace(size=ones, dilation=ones))
 
-    def _safe(self, windows: Windows, padding: OnnxPadding) -> bool:
+    def _cannot_be_misread(self, windows: Windows, padding: OnnxPadding) -> bool:
+        """Whether every runtime, and the target, computes these windows from these attributes."""
         if not windows.fits or disagreement(windows, padding, self.opset):
             return False
         if self.target is None:
@@ -113,39 +113,49 @@ class _Search:
             return False
         return self.target.reproduces(windows)
 
-    def _by_axis(self, values: Iterator[Ints]) -> Ints:
-        """The largest over the cases, and at least zero."""
-        return tuple(max(0, *axis) for axis in zip(*values, strict=True))
+    def _largest(self, values_of: Callable[[Windows], Iterable[int]]) -> Ints:
+        """For each axis, the largest of some value over the cases, and at least zero."""
+        return tuple(max(0, *axis) for axis in zip(*map(values_of, self.cases), strict=True))
 
-    def _native(self) -> Iterator[Form]:
+    def _attributes_only(self) -> Iterator[Form]:
+        """The layer's node alone, with explicit pads."""
+        for padding in self._explicit_paddings():
+            written = ((case, padding.windows(self.kernel, case.sizes)) for case in self.cases)
+            if all(
+                exact(case, ours) and self._cannot_be_misread(ours, padding)
+                for case, ours in written
+            ):
+                yield Form(goal=self.goal, kernel=self.kernel, padding=padding)
+
+    def _explicit_paddings(self) -> list[OnnxPadding]:
+        """Attributes that might give the windows with neither auto_pad nor ceil_mode."""
         first = self.cases[0]
         before = tuple(max(0, axis.before) for axis in first.axes)
         if first.kind is Kind.DECONV:
             spare = [axis.uncropped - axis.before - axis.output for axis in first.axes]
-            extra = tuple(max(0, -cells) for cells in spare)
-            options = [OnnxPadding(before + tuple(max(0, n) for n in spare), output_padding=extra)]
-        else:
-            declared = tuple(max(0, axis.after) for axis in first.axes)
-            reached = self._by_axis(tuple(a.overhang for a in case.axes) for case in self.cases)
-            options = [
-                OnnxPadding(before + after, count_include_pad=counts)
-                for after in (declared, reached)
-                for counts in dict.fromkeys([first.counts_padding, False])
-            ]
-        for padding in options:
-            written = ((case, padding.windows(self.kernel, case.sizes)) for case in self.cases)
-            if all(exact(case, ours) and self._safe(ours, padding) for case, ours in written):
-                yield Form(self.goal, self.kernel, padding)
+            after = tuple(max(0, cells) for cells in spare)
+            missing = tuple(max(0, -cells) for cells in spare)
+            return [OnnxPadding(pads=before + after, output_padding=missing)]
+        declared = tuple(max(0, axis.after) for axis in first.axes)
+        reached = self._largest(lambda case: (axis.overhang for axis in case.axes))
+        return [
+            OnnxPadding(pads=before + after, count_include_pad=counts)
+            for after in (declared, reached)
+            for counts in dict.fromkeys([first.counts_padding, False])
+        ]
 
     def _over_padded(self) -> Iterator[Form]:
-        pads = self._by_axis(tuple(map(over_pad, case.axes)) for case in self.cases)
+        """One pad for both sides that gives too many windows, and then a crop."""
+        pads = self._largest(lambda case: map(over_pad, case.axes))
         has_ceil_mode = self.kernel.kind in (Kind.MAX, Kind.AVERAGE) and self.opset >= 10
-        for ceil in [False, True] if has_ceil_mode else [False]:
-            for counts in [True, False] if self.kernel.kind is Kind.AVERAGE else [False]:
-                padding = OnnxPadding(pads * 2, ceil_mode=ceil, count_include_pad=counts)
-                crops = {self._crop(case, padding) for case in self.cases}
-                if len(crops) == 1 and (crop := crops.pop()):
-                    yield Form(self.goal, self.kernel, padding, crop=_if_any(crop))
+        ceil_modes = [False, True] if has_ceil_mode else [False]
+        countings = [True, False] if self.kernel.kind is Kind.AVERAGE else [False]
+        for ceil_mode, counts in product(ceil_modes, countings):
+            padding = OnnxPadding(pads=pads + pads, ceil_mode=ceil_mode, count_include_pad=counts)
+            if crop := _shared({self._crop(case, padding) for case in self.cases}):
+                yield Form(
+                    goal=self.goal, kernel=self.kernel, padding=padding, crop=_unless_zero(crop)
+                )
 
     def _crop(self, case: Windows, padding: OnnxPadding) -> Pairs | None:
         """What to crop from a layer with more windows, if that leaves the wanted ones."""
@@ -158,60 +168,86 @@ class _Search:
                 axis._replace(before=axis.before - start * axis.stride, output=wanted.output)
             )
         fine = min(map(min, crop)) >= 0 and exact(case, ours._replace(axes=tuple(kept)))
-        return tuple(crop) if fine and self._safe(ours, padding) else None
+        return tuple(crop) if fine and self._cannot_be_misread(ours, padding) else None
 
     def _unpadded(self, kernel: Kernel) -> Iterator[Form]:
-        form = Form(self.goal, kernel, OnnxPadding(), unrolled=kernel != self.kernel)
-        form = replace(form, rescale=any(map(needs_rescaling, self.cases)))
-        before = self._by_axis(tuple(a.before for a in case.axes) for case in self.cases)
-        usual = self._by_axis(tuple(m[1] for m in input_margins(case)) for case in self.cases)
-        least = self._by_axis(tuple(a.overhang for a in case.axes) for case in self.cases)
+        """Padding in nodes of its own, before a layer with none. Another kernel is unrolled."""
+        rescale = any(map(needs_rescaling, self.cases))
+        before = self._largest(lambda case: (axis.before for axis in case.axes))
+        usual = self._largest(lambda case: (after for _, after in input_margins(case)))
+        least = self._largest(lambda case: (axis.overhang for axis in case.axes))
         # The end needs no cut if the layer rounds the spare cells away by itself.
         for after, cut_end in ((usual, False), (least, False), (least, True)):
             pad = tuple(zip(before, after, strict=True))
-            cuts: list[dict[int, Pair]] = [{} for _ in pad]
-            if all(self._cuts_to_fit(case, kernel, pad, cut_end, cuts) for case in self.cases):
-                tables = tuple(map(_table, cuts, kernel.stride))
-                yield replace(form, pad=_if_any(pad), cut=tables)
+            if (cut := self._cuts(kernel, pad, cut_end=cut_end)) is not None:
+                yield Form(
+                    goal=self.goal,
+                    kernel=kernel,
+                    padding=OnnxPadding(),
+                    pad=_unless_zero(pad),
+                    cut=cut,
+                    unrolled=kernel != self.kernel,
+                    rescale=rescale,
+                )
 
-    def _cuts_to_fit(
-        self, case: Windows, kernel: Kernel, pad: Pairs, cut_end: bool, cuts: list[dict[int, Pair]]
-    ) -> bool:
-        sizes = []
-        for i, (axis, (before, after)) in enumerate(zip(case.axes, pad, strict=True)):
-            cut = (before - axis.before, after - axis.overhang if cut_end else 0)
-            if cuts[i].setdefault(axis.size % axis.stride, cut) != cut:
-                return False
-            sizes.append(axis.size + before + after - sum(cut) - axis.extent + kernel.extent(i))
-        ours = OnnxPadding().windows(kernel, tuple(sizes))
-        return ours.outputs == case.outputs and self._safe(ours, OnnxPadding())
+    def _cuts(self, kernel: Kernel, pad: Pairs, *, cut_end: bool) -> tuple[Pairs, ...] | None:
+        """What to cut again from a pad that is wide enough for every case; None if nothing does."""
+        by_residue: list[dict[int, Pair]] = [{} for _ in pad]
+        for case in self.cases:
+            sizes = []
+            for i, (axis, (before, after)) in enumerate(zip(case.axes, pad, strict=True)):
+                cut = (before - axis.before, after - axis.overhang if cut_end else 0)
+                if by_residue[i].setdefault(axis.size % axis.stride, cut) != cut:
+                    return None
+                lost_to_unrolling = axis.extent - kernel.extent(i)
+                sizes.append(axis.size + before + after - sum(cut) - lost_to_unrolling)
+            ours = OnnxPadding().windows(kernel, tuple(sizes))
+            if ours.outputs != case.outputs or not self._cannot_be_misread(ours, OnnxPadding()):
+                return None
+        return tuple(map(_cut_table, by_residue, kernel.stride))
 
     def _uncropped(self) -> Iterator[Form]:
+        """A transposed convolution with no pads, and then a crop."""
         first = self.cases[0]
         pad = input_margins(first)
         # Keras rounds an uncropped output up to a multiple of the stride; others do not.
-        for extra in ([0] * len(pad), [max(0, a.stride - a.extent) for a in first.axes]):
-            padding = OnnxPadding(output_padding=tuple(extra))
-            crops = set()
-            for case in self.cases:
-                sizes = tuple(n + sum(cells) for n, cells in zip(case.sizes, pad, strict=True))
-                ours = padding.windows(self.kernel, sizes)
-                starts = [a.before + m[0] * a.stride for a, m in zip(case.axes, pad, strict=True)]
-                ends = (
-                    n - s - m for n, s, m in zip(ours.outputs, starts, case.outputs, strict=True)
+        rounded_up = tuple(max(0, axis.stride - axis.extent) for axis in first.axes)
+        for extra in ((0,) * len(pad), rounded_up):
+            padding = OnnxPadding(output_padding=extra)
+            if crop := _shared({self._transposed_crop(case, padding, pad) for case in self.cases}):
+                yield Form(
+                    goal=self.goal,
+                    kernel=self.kernel,
+                    padding=padding,
+                    pad=_unless_zero(pad),
+                    crop=_unless_zero(crop),
                 )
-                crops.add(
-                    tuple(zip(starts, ends, strict=True)) if self._safe(ours, padding) else ()
-                )
-            if len(crops) == 1 and (crop := crops.pop()):
-                yield Form(self.goal, self.kernel, padding, pad=_if_any(pad), crop=_if_any(crop))
+
+    def _transposed_crop(self, case: Windows, padding: OnnxPadding, pad: Pairs) -> Pairs | None:
+        """What to crop from a transposed convolution of the padded input, if it is safe."""
+        sizes = tuple(size + sum(cells) for size, cells in zip(case.sizes, pad, strict=True))
+        ours = padding.windows(self.kernel, sizes)
+        if not self._cannot_be_misread(ours, padding):
+            return None
+        crop = []
+        for wanted, (before, _), output in zip(case.axes, pad, ours.outputs, strict=True):
+            start = wanted.before + before * wanted.stride
+            crop.append((start, output - start - wanted.output))
+        return tuple(crop)
 
 
-def _if_any(pairs: Pairs) -> Pairs:
+def _shared(crops: set[Pairs | None]) -> Pairs | None:
+    """The crop that every case needs, if they all need the same."""
+    return next(iter(crops)) if len(crops) == 1 else None
+
+
+def _unless_zero(pairs: Pairs) -> Pairs:
+    """The pairs, or none if they would change nothing."""
     return pairs if any(map(any, pairs)) else ()
 
 
-def _table(cuts: dict[int, Pair], stride: int) -> tuple[Pair, ...]:
+def _cut_table(cuts: dict[int, Pair], stride: int) -> tuple[Pair, ...]:
+    """One axis's cut for each input size modulo the stride, or a single cut if all agree."""
     some = next(iter(cuts.values()))
     if len(set(cuts.values())) == 1:
         return (some,)
