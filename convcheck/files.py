@@ -11,6 +11,8 @@ from convcheck.errors import ConvcheckError, reason
 
 LFS_POINTER = "a Git LFS pointer, not the file itself; run `git lfs pull`"
 _LFS_HEAD = b"version https://git-lfs"
+# ir_version, then the tag of another of a ModelProto's fields.
+_ONNX_HEAD = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _SOLVER = re.compile(rb"(?m)^[^#\n\"]*\b(base_lr|max_iter|lr_policy|train_net|solver_mode|net)\s*:")
 
 
@@ -18,6 +20,14 @@ def is_lfs_pointer(path: Path) -> bool:
     """Whether a file is the stub that Git LFS leaves until the real one is pulled."""
     with path.open("rb") as file:
         return file.read(len(_LFS_HEAD)) == _LFS_HEAD
+
+
+def starts_like_onnx(path: Path) -> bool:
+    """Whether a file of any name begins as ONNX models do."""
+    try:
+        return bool(_ONNX_HEAD.match(first_bytes(path)))
+    except (ConvcheckError, OSError):
+        return False
 
 
 def first_bytes(path: Path) -> bytes:
@@ -61,7 +71,11 @@ def in_repository(path: str) -> str:
 
     Outside any repository, it is from the root of the current one, or from the current folder.
     """
-    root = _repository_root(Path(path).parent.resolve()) or _repository_root(Path.cwd())
+    spelt, real_folder = Path(os.path.normpath(Path(path).absolute())), Path(path).parent.resolve()
+    root = _repository_root(spelt.parent) if spelt.parent.resolve() == real_folder else None
+    if root and not real_folder.is_relative_to(root.resolve()):  # a linked folder leads out of it
+        return between(root, spelt)
+    root = _repository_root(real_folder) or _repository_root(Path.cwd())
     return relative(path, root or Path())
 
 

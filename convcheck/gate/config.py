@@ -47,8 +47,8 @@ class Config:
 
     @cached_property
     def unmatched_tables(self) -> list[str]:
-        """The globs of `models` tables that match no file on disk."""
-        return globs.unmatched(self.models, self.file.parent)
+        """The globs of `models` tables that match no model on disk."""
+        return globs.matching_no_model(self.models, self.file.parent)
 
     @cached_property
     def unmatched_excludes(self) -> list[str]:
@@ -60,7 +60,7 @@ class Config:
         if self.models and not self.tables_for(path) and self.unmatched_tables:
             glob, nearest = globs.nearest(self.unmatched_tables, self.file.parent, path)
             raise ConvcheckError(
-                f"{self.file}: the models table '{glob}' matches no file, and {path} has no table;"
+                f"{self.file}: the models table '{glob}' matches no model, and {path} has no table;"
                 f" did you mean '{nearest}'?"
             )
 

@@ -15,7 +15,7 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 
 from convcheck import files
-from convcheck.gate.scan import models_in
+from convcheck.gate.scan import can_be_checked, models_in
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -23,6 +23,10 @@ _WILDCARD = re.compile(r"[*?\[]")
 def matches(glob: str, folder: Path, path: Path) -> bool:
     """Whether a glob names a path, either as it is spelt or with its links followed."""
     spellings = {files.relative(path, folder), files.between(folder, path)}
+    # The glob may take its own way to the folder: from the root, through "..", or by a link.
+    if start := _spelt_out(glob):
+        below = {files.relative(path, folder / start), files.between(folder / start, path)}
+        spellings |= {start + rest for rest in below if not rest.startswith("../")}
     return any(_matches(glob, spelling) for spelling in spellings)
 
 
@@ -33,6 +37,16 @@ def unmatched(globs: Iterable[str], folder: Path) -> list[str]:
         for glob in globs
         if not any(_matches(glob, path) for path in _paths_to_try(glob, folder))
     ]
+
+
+def matching_no_model(globs: Iterable[str], folder: Path) -> list[str]:
+    """The globs that name no model on disk, nor a folder that holds one."""
+
+    def names_a_model(glob: str) -> bool:
+        paths = (folder / path for path in _paths_to_try(glob, folder) if _matches(glob, path))
+        return any(map(can_be_checked, paths))
+
+    return [glob for glob in globs if not names_a_model(glob)]
 
 
 def nearest(globs: Sequence[str], folder: Path, model: Path) -> tuple[str, str]:
@@ -61,11 +75,15 @@ def _matches(glob: str, path: str) -> bool:
     return any(map(_pattern(glob).match, paths_on_the_way))
 
 
+def _spelt_out(glob: str) -> str:
+    """The folders that a glob names before any wildcard, each with its slash."""
+    folders = takewhile(lambda name: not _WILDCARD.search(name), _plain(glob).split("/")[:-1])
+    return "".join(f"{name}/" for name in folders)
+
+
 def _paths_to_try(glob: str, folder: Path) -> Iterator[str]:
     """Everything below the folders that the glob spells out, the shallowest first."""
-    glob_folders = _plain(glob).split("/")[:-1]
-    spelt_out = takewhile(lambda name: not _WILDCARD.search(name), glob_folders)
-    pending = ["".join(f"{name}/" for name in spelt_out)]  # grows as folders are found
+    pending = [_spelt_out(glob)]  # grows as folders are found
     seen = set()
     for prefix in pending:
         here = (folder / prefix).resolve()

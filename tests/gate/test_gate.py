@@ -181,3 +181,27 @@ def test_settings_in_two_places_of_one_file_are_refused(cli, tmp_path):
     assert (outcome.code, "both the top-level key 'fail-on'" in outcome.err) == (2, True)
     (tmp_path / "convcheck.toml").write_text(section)
     assert cli("models").code == 0
+
+
+@pytest.mark.parametrize("start", ["{}/models", "{}/link", "link", "models/../models"])
+def test_a_table_may_take_any_way_to_its_models(cli, tmp_path, start):
+    (tmp_path / "link").symlink_to("models")
+    glob = f"{start.format(tmp_path.as_posix())}/resnet_stem.onnx"
+    (tmp_path / "convcheck.toml").write_text(f'[models."{glob}"]\ntargets = ["caffe"]')
+    assert [cli(f"models/{name}.onnx").code for name in ("resnet_stem", "any_size")] == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["resnet_stem.onnx.data", "labels.txt", "solver.prototxt"])
+def test_a_table_for_a_file_that_is_no_model_is_refused(cli, tmp_path, name):
+    (tmp_path / "models" / name).write_text("base_lr: 1")
+    (tmp_path / "convcheck.toml").write_text(f'[models."{name}"]\ntargets = ["caffe"]')
+    outcome = cli("models")
+    assert (outcome.code, "matches no model" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["stem.bak", "deploy.txt"])
+def test_a_table_for_a_model_under_another_suffix_is_in_order(cli, tmp_path, name):
+    shutil.copy(SAMPLES / "resnet_stem.onnx", tmp_path / "stem.bak")
+    (tmp_path / "deploy.txt").write_text('layer { name: "x" type: "Input" top: "x" }')
+    (tmp_path / "convcheck.toml").write_text(f'[models."{name}"]\ntargets = ["caffe"]')
+    assert cli("models").code == 1

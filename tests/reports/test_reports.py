@@ -146,6 +146,17 @@ def test_paths_start_at_the_models_repository(cli, tmp_path, monkeypatch):
     assert paths_in_ci_reports(cli, model) == ("zoo/m.onnx",) * 2
 
 
+def test_a_linked_folder_is_named_as_the_repository_has_it(cli, tmp_path, monkeypatch):
+    for folder in ("repo/.git", "repo/zoo", "store"):
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(sample("resnet_stem"), tmp_path / folder / "m.onnx")
+    (tmp_path / "repo/outward").symlink_to("../store")
+    (tmp_path / "repo/inward").symlink_to("zoo")
+    monkeypatch.chdir(tmp_path / "repo")
+    assert paths_in_ci_reports(cli, "outward/m.onnx") == ("outward/m.onnx",) * 2
+    assert paths_in_ci_reports(cli, "inward/m.onnx") == ("zoo/m.onnx",) * 2
+
+
 def test_a_model_on_another_drive_keeps_its_whole_path(cli, tmp_path, monkeypatch):
     model = Path(shutil.copy(sample("resnet_stem"), tmp_path))
     monkeypatch.setattr(os.path, "relpath", lambda *paths: ntpath.relpath("D:/m", "C:/"))
