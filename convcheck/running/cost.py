@@ -25,6 +25,10 @@ _WRITE_STRAIGHT_TO_THEIR_OUTPUT = {
     *"Concat Slice Pad Reshape Transpose Identity".split(),
 }
 
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")  # transposed there and back, but on the last axis
+# As measured in onnxruntime 1.32, where most other operators need one copy or none.
+_NEED_TWO_COPIES = ("LRN", "Where", "GroupNormalization", "MeanVarianceNormalization")
+
 
 def working_bytes(node: Node, operands: Sequence[Fact], output: Fact, rewritten: bool) -> int:
     """What a node needs beside its operands and output. A `rewritten` layer is several nodes."""
@@ -32,12 +36,22 @@ def working_bytes(node: Node, operands: Sequence[Fact], output: Fact, rewritten:
     if rewritten:  # a padded copy of its input, and its output before a crop
         needed = size_in_bytes(operands[0]) + size_in_bytes(output)
     elif output.dtype != TensorProto.FLOAT or node.op not in _WRITE_STRAIGHT_TO_THEIR_OUTPUT:
-        needed = size_in_bytes(output)  # a copy in another layout or type
+        needed = int(_copies(node, output) * size_in_bytes(output))
     if node.op in ("ConvTranspose", "ConvInteger"):  # these lay out every cell of every window
         placed = operands[0] if node.op == "ConvTranspose" else output
         windows = prod(known(placed.shape and placed.shape[2:]) or ())
         needed += 4 * windows * prod((known(operands[1].shape) or ())[1:])
     return needed
+
+
+def _copies(node: Node, output: Fact) -> float:
+    """How many tensors like its output a node makes on the way, in another layout or type."""
+    shape = output.shape or ()
+    if node.op in _SOFTMAXES:
+        return 1 if node.attributes.get("axis", -1) in (-1, len(shape) - 1) else 2
+    if node.op == "LRN" and len(shape) > 1 and isinstance(size := node.attributes.get("size"), int):
+        return 2 + max(size - 1, 0) / (shape[1] or 1)  # its squares are padded along the channels
+    return 2 if node.op in _NEED_TWO_COPIES else 1
 
 
 def held_bytes(graph: OnnxGraph, trace: Trace) -> int:

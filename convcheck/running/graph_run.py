@@ -10,6 +10,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from convcheck import limits, runtimes
+from convcheck.errors import OverBudget
 from convcheck.layers import Trace, known
 from convcheck.onnx_graph.explicit import explicit_editor
 from convcheck.onnx_graph.facts import Array, size_in_bytes
@@ -18,7 +19,7 @@ from convcheck.onnx_graph.nodes import Scope
 from convcheck.onnx_graph.rewrite import Editor
 from convcheck.onnx_graph.weights import IN_MEMORY, Weights, reference
 from convcheck.running import cost, pieces
-from convcheck.running.pieces import Piece
+from convcheck.running.pieces import Cuts, Piece
 from convcheck.running.recording import Recording
 from convcheck.running.runnable_copy import made_runnable
 
@@ -36,6 +37,7 @@ def run(
     budget: int = limits.TENSOR_MEMORY,
     resume: Callable[[str], Array | None] | None = None,
     runtime: str = runtimes.REFERENCE,
+    cuts: Cuts = Cuts.BY_MEMORY,
 ) -> Iterator[Recording]:
     """Run piece by piece, for the outputs, the layers' shapes, and the wanted tensors that fit.
 
@@ -54,22 +56,36 @@ def run(
         weights=model.weights,
         runtime=runtime,
         carried=dict(feeds),
-        unsized=_sized(model, trace),
+        unsized=set() if cuts is Cuts.NOWHERE else _sized(model, trace),
     )
     yield Recording(tensors={name: x for name, x in feeds.items() if name in wanted})
-    for piece in pieces.cut(graph, trace):
-        kept: list[str] = []
-        left = room
-        for name in (name for node in piece.nodes for name in node.outputs if name in wanted):
-            # Where the graph cannot be cut, a piece may make more than can be kept. One tensor
-            # always can be: the piece was to hold it anyway.
-            size = size_in_bytes(trace.tensors["", name][0])
-            if size <= left or not kept:
-                kept.append(name)
-                left -= size
+    for piece in pieces.cut(graph, trace, cuts, runner.carried):
+        kept = [name for node in piece.nodes for name in node.outputs if name in wanted]
+        if budget <= limits.MEMORY:  # a larger one is `diff`'s, which needs every tensor
+            kept = _those_that_fit(kept, piece, trace, room)
         seen = runner.run(piece, kept, seconds, resume)
+        if seen.carried_bytes > budget:  # of sizes that were unknown when the run was costed
+            raise OverBudget("its activations outgrew the memory budget as it ran")
         yield seen
         seen.tensors.clear()
+
+
+def _those_that_fit(names: list[str], piece: Piece, trace: Trace, room: int) -> list[str]:
+    """Where the graph cannot be cut, a piece may make more tensors than can be kept.
+
+    One always can be: the piece was to hold it anyway.
+    """
+    # Such a piece runs in an arena, which grows by doubling.
+    left = room if piece.bounded else room // 2
+    kept: list[str] = []
+    for name in names:
+        fact = trace.tensors["", name][0]
+        may_be_huge = not piece.bounded and known(fact.shape) is None
+        size = room if may_be_huge else size_in_bytes(fact)
+        if size <= left or not kept:
+            kept.append(name)
+            left -= size
+    return kept
 
 
 def _sized(model: OnnxGraph, trace: Trace) -> set[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,8 @@ from convcheck.onnx_graph.facts import Array
 
 Data = Mapping[str, Array] | Iterable[str | os.PathLike[str]]
 Named = list[tuple[str, Array]]  # "" is the next input that has no array yet
+
+_CHUNK = 2**18  # cells checked at a time, since each check makes several copies of them
 
 
 def load(data: Data) -> Named:
@@ -81,10 +83,23 @@ def _fit(array: Array, given: Input, fixed: Shapes) -> Array:
         raise ConvcheckError(
             f"--data for '{given.name}' is {spell(array.shape)}; the input is {spell(wanted)}"
         )
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    return _cast(array, given)
+
+
+def _cast(array: Array, given: Input) -> Array:
+    """The array in the input's type and in C order; the same array if it is so already."""
+    if array.dtype.kind not in "biuf" or not all(np.isfinite(x).all() for x in _chunks(array)):
         raise ConvcheckError(f"--data for '{given.name}' must hold finite numbers")
     with np.errstate(all="ignore"):
-        cast = array.astype(given.dtype or array.dtype, order="C")
-    if not np.allclose(cast, array, rtol=1e-2 if cast.dtype.kind == "f" else 0, atol=1e-4):
+        cast = array.astype(given.dtype or array.dtype, order="C", copy=False)
+    rtol = 1e-2 if cast.dtype.kind == "f" else 0
+    pairs = zip(_chunks(cast), _chunks(array), strict=True)
+    if cast.dtype != array.dtype and not all(np.allclose(*pair, rtol, 1e-4) for pair in pairs):
         raise ConvcheckError(f"--data for '{given.name}' has values that {given.dtype} cannot hold")
     return cast
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    """Its cells in C order, a few at a time, with no copy of the whole."""
+    cells = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return (cells[start : start + _CHUNK] for start in range(0, array.size, _CHUNK))

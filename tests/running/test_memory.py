@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from onnx import TensorProto, helper
 
 import convcheck
 from convcheck import limits
+from convcheck.layers import Input
+from convcheck.running import user_data
 
 # A forked child starts with its parent's peak, so the peak is read from the child's own status.
 MEASURED = """
@@ -70,6 +73,66 @@ def test_a_4k_model_stays_within_the_budget(save, tmp_path, op, channels):
     assert (used < 1024, "Confirmed" in report) == (True, True)
     used, report = megabytes("fix", path, "-o", tmp_path / "fixed.onnx")
     assert (used < 1024, "Proved" in report) == (True, True)
+
+
+def pools(first, depth):
+    nodes = list(first)
+    for i in range(depth):
+        nodes += [window("MaxPool", nodes[-1].name, f"p{i}", 2, 1, [1, 1, 0, 0])]
+        nodes += [node("Neg", f"p{i}", f"n{i}")]
+    return nodes
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "first",
+    [
+        [
+            node("ReduceMax", "x", "largest", keepdims=0),
+            node("Greater", "largest,zero", "positive"),
+            node("Where", "positive,ones,ones", "scales"),
+            node("Resize", "x,,scales", "u"),
+        ],
+        [node("Trilu", "x", "u", domain="com.microsoft")],
+    ],
+    ids=["size", "size and type"],
+)
+def test_depth_costs_no_memory_past_what_only_a_run_shows(save, tmp_path, first):
+    constants = {"zero": np.float32(0), "ones": np.ones(4, "f")}
+    path = save(net(pools(first, 50), 1024, constants=constants))
+    used, report = megabytes(path, "--target", "tensorflow")
+    assert (used < 400, "seeded" in report) == (True, False)
+    used, report = megabytes("fix", path, "-o", tmp_path / "fixed.onnx")
+    assert (used < 400, "Proved at" in report) == (True, True)
+
+
+@on_linux
+def test_a_graph_that_cannot_be_cut_stays_within_the_budget(save, tmp_path):
+    nodes = pools([node("SplitToSequence", "x", "all", axis=1), node("Neg", "x", "u")], 60)
+    nodes += [node("SequenceAt", "all,zero", "first"), node("Add", "n59,first", "y")]
+    path = save(net(nodes, [2048, 1024], constants={"zero": 0}))
+    assert megabytes(path, "--target", "tensorflow")[0] < 900
+    assert megabytes("fix", path, "-o", tmp_path / "fixed.onnx")[0] < 900
+
+
+@on_linux
+@pytest.mark.parametrize(("op", "attributes"), [("LRN", {"size": 5}), ("Softmax", {"axis": 1})])
+def test_an_operators_working_copies_are_counted(save, op, attributes):
+    nodes = [node("Conv", "x,w", "c", pads=[0, 0, 2, 2]), node(op, "c", "n", **attributes)]
+    nodes += [node("GlobalMaxPool", "n", "y")]
+    path = save(model(nodes, [1, 3, 2160, 3840], {"w": normal(7, 3, 3, 3)}))
+    assert megabytes(path, "--target", "tensorflow")[0] < 1024
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("f", "C"), ("d", "C"), ("d", "F")])
+def test_data_is_copied_only_to_change_its_type_or_order(dtype, order):
+    array = np.asarray(normal(16, 512, 1024), dtype, order=order)
+    tracemalloc.start()
+    arrays, _ = user_data.match([("x", array)], [Input("x", None, "float32")], {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < arrays["x"].nbytes * (0.1 if dtype == "f" else 1.5)
+    assert np.array_equal(arrays["x"], array)
 
 
 def awkward():
