@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from convcheck import formats
+from convcheck.checking import overridable
 from convcheck.checking.confirming.findings import Confirmed, confirm
 from convcheck.checking.confirming.model_run import RunOptions
 from convcheck.checking.judgement import Judgement, judge
@@ -71,6 +72,7 @@ def _notes(judgement: Judgement) -> Iterator[str]:
         yield f"The input size is dynamic; shapes are shown at {where}. --input-shape sets another."
     if misfit := space.trace.misfits.get(0):
         yield f"Shapes stop fitting at {misfit}."
+    yield from overridable.notes(judgement.sizes.model, space.base)
     if targets.native == "tensorflow" and not targets.named:
         yield (
             "With no --target, a TFLite model can only get warnings."

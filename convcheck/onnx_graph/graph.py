@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -114,13 +114,23 @@ class OnnxGraph:
             trace = self._trace(probes, measured or {}, fallback=stated)
         return trace
 
+    def trace_without_values(self, shapes: Shapes, initializers: Collection[str]) -> Trace:
+        """The sizes that hold whatever values these initializers have."""
+        return self._trace([shapes], {}, fallback={}, hidden=initializers)
+
     def _trace(
-        self, probes: Sequence[Shapes], measured: Mapping[Key, Shape], fallback: Mapping[Key, Fact]
+        self,
+        probes: Sequence[Shapes],
+        measured: Mapping[Key, Shape],
+        fallback: Mapping[Key, Fact],
+        hidden: Collection[str] = (),
     ) -> Trace:
         columns = {
             name: [Fact(dtype, probe.get(name)) for probe in probes]
             for name, dtype in self.input_types.items()
         }
+        for name in hidden:
+            columns[name] = [facts.of_tensor(self.root.constants[name])._replace(value=None)]
         return Tracer(probes, self.layers, self.opsets, measured, fallback).run(self.root, columns)
 
     def operands(self, scope: Scope, node: Node, trace: Trace) -> tuple[Fact, ...]:

@@ -77,7 +77,8 @@ class Tracer:
         for sparse in scope.proto.sparse_initializer:
             tensors[path, sparse.values.name] = [Fact(sparse.values.data_type, tuple(sparse.dims))]
         for name, tensor in scope.constants.items():
-            tensors[path, name] = [facts.of_tensor(tensor)]
+            fed = None if path else inputs.get(name)  # in place of the stored value
+            tensors[path, name] = fed or [facts.of_tensor(tensor)]
         for name in scope.borrowed:
             tensors[path, name] = tensors.get(scope.key(name), ABSENT)
 
