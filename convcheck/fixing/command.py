@@ -9,6 +9,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from convcheck import formats, outputs
+from convcheck.checking import overridable
 from convcheck.checking.judgement import judge
 from convcheck.checking.targets import Targets
 from convcheck.errors import ConvcheckError
@@ -61,7 +62,7 @@ def fix(
         target=reader.title,
         edits=tuple(repair.edits),
         unfixed=tuple(repair.unfixed),
-        notes=before.notes,
+        notes=(*before.notes, *overridable.notes(before, judgement.sizes.space.base)),
     )
     if dry_run:
         return result
@@ -81,6 +82,8 @@ def fix(
             shutil.copyfile(source, scratch)
         else:
             saving.save(after.source, after.weights, scratch, data_name)
+            if scratch.with_name(data_name).exists():
+                destination.refuse_link_to_another_folder(Path(output))
             result = proved(scratch)
         if scratch.with_name(data_name).exists():
             result = replace(result, notes=(*result.notes, f"Its weights are in {data_name}."))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import count
 from pathlib import Path
 
-from convcheck import outputs
+from convcheck import files, outputs
 from convcheck.errors import ConvcheckError
 from convcheck.formats.onnx import skeleton
 from convcheck.onnx_graph.nodes import tensors_in
@@ -27,6 +27,17 @@ def protect(output: Path, inputs: Collection[Path]) -> None:
         raise ConvcheckError(f"{output} is not an ONNX model, and will not be overwritten")
 
 
+def refuse_link_to_another_folder(output: Path) -> None:
+    """For a model with external data, which runtimes look for beside the name they are given."""
+    target = output.resolve()
+    is_device = output.exists() and not output.is_file()
+    if not is_device and target.parent != output.parent.resolve():
+        raise ConvcheckError(
+            f"{output} is a link into another folder, and the model's external data can lie beside"
+            f" only one of the two; write to {target}, or remove the link"
+        )
+
+
 def data_name(output: Path, inputs: Collection[Path]) -> str:
     """OUT.onnx.data, or OUT.onnx.2.data and so on where that would replace another's weights."""
     names = (f"{output.name}.{n}.data" if n > 1 else f"{output.name}.data" for n in count(1))
@@ -39,20 +50,33 @@ def _may_write(data: Path, output: Path, inputs: Collection[Path]) -> bool:
         return True
     if data.is_symlink() or not data.is_file() or any(map(data.samefile, inputs)):
         return False
-    models = (path for path in output.parent.iterdir() if ".onnx" in path.name.lower())
-    readers = {
-        model.resolve()
-        for model in (output, *models)
-        if data.resolve() in (_data_files(model) or ())
-    }
-    return readers == {output.resolve()}
+
+    def reads_it(model: Path) -> bool:
+        return data.resolve() in (_data_files(model) or ())
+
+    replaced = os.path.realpath(output)
+    others = (path for path in _models_near(output) if os.path.realpath(path) != replaced)
+    return reads_it(output) and not any(map(reads_it, others))
+
+
+def _models_near(output: Path) -> Iterator[Path]:
+    """Models of any name beside it, and .onnx files above it.
+
+    External data lies in its model's folder or below, so no other model reaches it but by a link.
+    """
+    beside = output.parent.resolve()
+    for folder in (beside, *beside.parents):
+        _, _, names = next(os.walk(folder), ("", [], []))  # none if it cannot be listed
+        for path in (folder / name for name in names):
+            if ".onnx" in path.name.lower() or (folder == beside and files.starts_like_onnx(path)):
+                yield path
 
 
 def _data_files(path: Path) -> set[Path] | None:
     """The files that an ONNX model's tensors refer to; None if it is not such a model."""
-    if not path.is_file():
-        return None
     try:
+        if not path.is_file():
+            return None
         with path.open("rb") as file:
             model = skeleton.parse(file)
     except (ConvcheckError, OSError):

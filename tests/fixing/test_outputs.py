@@ -30,9 +30,10 @@ def version(save):
     return write
 
 
+@pytest.mark.parametrize("name", ["old.onnx", "model.bak"])
 @pytest.mark.parametrize("keep", [os.rename, shutil.copy])
-def test_the_weights_of_a_model_that_was_put_aside_are_kept(cli, tmp_path, version, keep):
-    output, old = tmp_path / "model.onnx", tmp_path / "old.onnx"
+def test_the_weights_of_a_model_that_was_put_aside_are_kept(cli, tmp_path, version, keep, name):
+    output, old = tmp_path / "model.onnx", tmp_path / name
     first, expected_of_old = version(1)
     cli("fix", first, "-o", output)
     keep(output, old)
@@ -41,6 +42,31 @@ def test_the_weights_of_a_model_that_was_put_aside_are_kept(cli, tmp_path, versi
         assert "Its weights are in model.onnx.2.data" in cli("fix", source, "-o", output).out
         assert_close(run(output, X)[0], expected)
         assert_close(run(old, X)[0], expected_of_old)
+
+
+def test_the_weights_of_a_model_in_a_folder_above_are_kept(cli, tmp_path, version):
+    output, (first, expected) = tmp_path / "a/b/model.onnx", version(1)
+    cli("fix", first, "-o", output)
+    above = onnx.load(output, load_external_data=False)
+    above.graph.initializer[0].external_data[0].value = "a/b/model.onnx.data"
+    (tmp_path / "old.onnx").write_bytes(above.SerializeToString())
+    assert cli("fix", version(2)[0], "-o", output).code == 0
+    assert_close(run(tmp_path / "old.onnx", X)[0], expected)
+
+
+def test_a_link_never_parts_a_model_from_its_weights(cli, tmp_path, version):
+    target, (first, expected) = tmp_path / "store/model.onnx", version(1)
+    cli("fix", first, "-o", target)
+    far, near = tmp_path / "latest.onnx", tmp_path / "store/latest.onnx"
+    for link in (far, near):
+        link.symlink_to(target)
+    second, expected_of_second = version(2)
+    outcome = cli("fix", second, "-o", far)
+    assert (outcome.code, "link into another folder" in outcome.err) == (2, True)
+    assert_close(run(target, X)[0], expected)
+    assert cli("fix", second, "-o", near).code == 0
+    assert_close(run(target, X)[0], expected_of_second)
+    assert (cli("fix", STEM, "-o", far).code, far.is_symlink()) == (0, True)
 
 
 def test_a_models_own_data_file_is_replaced_with_it(cli, tmp_path, version):
