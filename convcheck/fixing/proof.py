@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from convcheck import limits, runtimes
 from convcheck.checking.judgement import Judgement
@@ -17,13 +17,14 @@ from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.fixing.lockstep import FixedModelFails, Lockstep, agree
 from convcheck.formats.model import Model
 from convcheck.formats.onnx import read as read_onnx
-from convcheck.geometry import Framework, Windows
+from convcheck.geometry import Framework, Kind, Windows
 from convcheck.layers import Shapes, Site, spell
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.rewrite import Goal, simplest_form
 from convcheck.results import Proof
 from convcheck.running import graph_run, inputs, measures, single_layer, stand_ins
+from convcheck.running.pieces import Cuts
 from convcheck.running.recording import Recording
 from convcheck.runtimes import Session
 from convcheck.sizes.all_sizes import AllSizes
@@ -34,6 +35,10 @@ _RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 _MAGNIFIED = (
     "On the same input, each edited layer is within rounding of the original. The rest of the"
     " model magnifies that, as when a value falls to the other side of a quantisation step."
+)
+_MAY_STEP = (
+    "An edited average may round otherwise than the original. On other inputs, a value may then"
+    " fall to the other side of a quantisation step."
 )
 
 
@@ -63,6 +68,12 @@ class Prover:
         """The fixed model, read back from what was written."""
         return read_onnx(self.fixed).graph
 
+    @cached_property
+    def _has_halves(self) -> bool:
+        """Whether its values depend on where a run is cut; see `Cuts`."""
+        columns = self.judgement.sizes.space.trace.tensors.values()
+        return any(column[0].dtype == TensorProto.FLOAT16 for column in columns)
+
     def prove(self) -> None:
         """Raises ConvcheckError if the two models differ."""
         sizes, (target,) = self.judgement.sizes, self.judgement.targets.frameworks
@@ -85,6 +96,9 @@ class Prover:
         if errors := [_prove_alone(cases, target) for cases in dict.fromkeys(unseen)]:
             largest, relative = max(errors)
             self.proofs.append(Proof(inputs=None, max_abs_error=largest, relative_error=relative))
+        averages = any(cases and cases[0].kind is Kind.AVERAGE for cases in self.written.values())
+        if averages and sizes.model.precision == "integer" and _MAGNIFIED not in self.notes:
+            self.notes.append(_MAY_STEP)
         if self._follows_text:
             flags = self.judgement.flags
             named = (each.site.name for each in flags if each.finding.rule == "runtime-dependent")
@@ -98,13 +112,11 @@ class Prover:
         before = self.judgement.sizes.model.at(shapes)
         feeds = inputs.feeds(before.inputs, shapes, {})
         where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
-        expected = self._prove_edits(before, feeds)
-        if expected is None:
-            raise _refusal(f"gives other values at {where}")
+        expected = self._prove_edits(before, feeds, where)
         actual = self._run_file(feeds)
         if actual is None or not agree(expected, actual, before.precision):
             # The edits are right, so the file is too if it gives what they give.
-            edited = self._run_after(feeds, expected)
+            edited = self._run(self.after, feeds, expected, as_stored=True)
             if actual is not None and not agree(edited, actual, before.precision):
                 raise _refusal(f"gives other values at {where} once it is loaded from disk")
             actual = edited
@@ -121,15 +133,23 @@ class Prover:
             relative_error=max((gap.relative or 0 for gap in gaps), default=0),
         )
 
-    def _prove_edits(self, before: Model, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
-        """The original's outputs, or None if an edit changes some value."""
+    def _prove_edits(
+        self, before: Model, feeds: Mapping[str, Array], where: str
+    ) -> dict[str, Array]:
+        """The original's outputs. Raises ConvcheckError if an edit changes some value."""
+        assert before.graph, "only a model that is held as a graph can be fixed"
         made = self.after.root.producers
         edited = {
             layer.tensor for layer in self.written if not layer.scope and layer.tensor in made
         }
         # An ONNX model means what onnxruntime makes of it, or failing that, what the text says.
-        for as_stored in (True, False) if self.original else (False,):
-            runs = Lockstep(before, self.after, feeds, edited, as_stored=as_stored)
+        readings = (True, False) if self.original else (False,)
+        # Two runs that round halves at other places may part at any ArgMax or comparison.
+        # Cutting everywhere rules that out, but is slow.
+        ways = (Cuts.BY_MEMORY, Cuts.EVERYWHERE) if self._has_halves else (Cuts.BY_MEMORY,)
+        difference = ""
+        for as_stored, cuts in product(readings, ways):
+            runs = Lockstep(before, self.after, feeds, edited, as_stored=as_stored, cuts=cuts)
             try:
                 same = runs.compare()
             except CannotRun:
@@ -139,14 +159,28 @@ class Prover:
             if same:
                 self._follows_text |= bool(self.original) and not as_stored
                 self._shown |= runs.shown
+                if self._has_halves:  # the pieces rounded where the file does not
+                    del runs
+                    return self._run(before.graph, feeds, {}, as_stored=as_stored)
                 return runs.outputs
-        return None
+            difference = runs.difference
+        raise _refusal(f"gives other values at {where}{difference}")
 
-    def _run_after(self, feeds: Mapping[str, Array], held: Mapping[str, Array]) -> dict[str, Array]:
-        """The outputs of the edited graph, in a run of convcheck's own beside `held` tensors."""
-        trace = self.after.trace([{name: x.shape for name, x in feeds.items()}])
+    def _run(
+        self,
+        graph: OnnxGraph,
+        feeds: Mapping[str, Array],
+        held: Mapping[str, Array],
+        *,
+        as_stored: bool,
+    ) -> dict[str, Array]:
+        """A graph's outputs, in a run of convcheck's own beside `held` tensors."""
+        trace = graph.trace([{name: x.shape for name, x in feeds.items()}])
         budget = limits.TENSOR_MEMORY - 2 * sum(y.nbytes for y in held.values())
-        pieces = graph_run.run(self.after, trace, feeds, (), as_stored=True, budget=budget)
+        cuts = Cuts.NOWHERE if self._has_halves else Cuts.BY_MEMORY
+        pieces = graph_run.run(
+            graph, trace, feeds, (), as_stored=as_stored, budget=budget, cuts=cuts
+        )
         return Recording.joined(pieces).outputs
 
     def _load_file(self) -> None:

@@ -30,6 +30,7 @@ from onnx import TensorProto, helper
 from packaging.version import Version
 
 import convcheck
+from convcheck import limits
 from convcheck.onnx_graph.rewrite import layer as rewriting
 from convcheck.running.inputs import seeded
 
@@ -155,6 +156,53 @@ def test_half_precision_stays_half():
     assert_close(run(result, x)[0], run(original, x)[0], 2e-3)
 
 
+def halves_with_a_discrete_head(first):
+    nodes = [window(first, "x", "a", 3, 2, 1), node("Sigmoid", "a", "s")]
+    nodes += [window("MaxPool", "s", "p", 3, 1, 1), node("Equal", "p,s", "peak")]
+    nodes += [node("Cast", "peak", "mask", to=TensorProto.FLOAT16), node("Mul", "mask,s", "m")]
+    nodes += [window("Conv", "m", "c", 3, 2, 1), node("ArgMax", "c", "y", axis=1)]
+    weights = kernels(nodes, channels=8, dtype="e")
+    return model(nodes, [1, 8, 128, 128], weights, dtype=TensorProto.FLOAT16, out=TensorProto.INT64)
+
+
+@pytest.mark.parametrize("nodes_in_a_piece", [3, 500])
+@pytest.mark.parametrize("first", ["Conv", "AveragePool"])
+def test_half_precision_with_a_discrete_head(monkeypatch, tmp_path, first, nodes_in_a_piece):
+    monkeypatch.setattr(limits, "PIECE_NODES", nodes_in_a_piece)
+    original, x = halves_with_a_discrete_head(first), seeded((1, 8, 128, 128), "float16")
+    (proof,) = convcheck.fix(original, tmp_path / "m.onnx").proofs
+    assert proof.max_abs_error == np.abs(run(tmp_path / "m.onnx", x)[0] - run(original, x)[0]).max()
+    assert convcheck.fix(original).proofs == (proof,)
+
+
+def test_half_precision_excuses_no_wrong_edit(monkeypatch):
+    monkeypatch.setattr(rewriting._Writer, "_fill", lambda *args, **options: 1)
+    with pytest.raises(convcheck.ConvcheckError, match=r"gives other values .* in 'a'"):
+        convcheck.fix(halves_with_a_discrete_head("Conv"))
+
+
+def test_a_window_of_nothing_but_minus_infinity_is_named_as_the_cause():
+    nodes = [node("Greater", "x,one", "keep"), node("Where", "keep,x,least", "masked")]
+    constants = {"one": np.float32(1), "least": np.float32(-np.inf)}
+    original = net([*nodes, window("MaxPool", "masked", "y", 3, 2, 1)], 16, constants=constants)
+    if not np.isneginf(run(original, seeded((1, 2, 16, 16), "float32"))[0]).any():
+        pytest.skip("this onnxruntime gives the lowest finite value itself")
+    with pytest.raises(convcheck.ConvcheckError, match=r"in 'y' .a window holds only -inf"):
+        convcheck.fix(original)
+
+
+@pytest.mark.parametrize("listed", [[], ["b"], ["scales"], ["b", "w3", "scales"]])
+def test_a_size_that_callers_may_override_is_named(listed):
+    nodes = [node("Resize", "x,,scales", "r"), node("Conv", "r,w3,b", "y", **GEOMETRY)]
+    constants = {"scales": np.float32([1, 1, 2, 2]), "b": normal(2)}
+    original = net(nodes, 8, constants=constants, more_inputs=map(value, listed))
+    for result in (convcheck.fix(original), convcheck.check(original, static=True)):
+        named = [note.partition(",")[0] for note in result.notes]
+        assert named == (["Sizes depend on 'scales'"] if "scales" in listed else [])
+    original.ir_version = 3
+    assert not convcheck.check(original, static=True).notes
+
+
 QUANTISED = {
     "w": (normal(2, 2, 3, 3) * 20 + 128).astype("B"),
     "s": np.float32(0.02),
@@ -227,6 +275,14 @@ def test_averages_between_quantisers_may_differ_by_a_step(target, tmp_path):
     assert result.edits
     assert np.abs(run(tmp_path / "m.onnx", x)[0] - run(original, x)[0]).max() < 0.051
     assert result.proofs[0].max_abs_error < 0.051
+
+
+def test_a_quantised_average_has_its_note_though_the_seeded_input_shows_no_step():
+    nodes = [node("QuantizeLinear", "x,s,z", "q"), node("DequantizeLinear", "q,s,z", "d")]
+    nodes += [window("AveragePool", "d", "a", 3, 2, 1), node("QuantizeLinear", "a,s,z", "y")]
+    constants = {k: QUANTISED[k] for k in "sz"}
+    result = convcheck.fix(net(nodes, 4, constants=constants, out=TensorProto.UINT8))
+    assert ["quantisation step" in note for note in result.notes] == [True]
 
 
 def test_quantisation_excuses_no_wrong_edit(monkeypatch):
