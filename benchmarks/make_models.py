@@ -99,8 +99,14 @@ def main(folder):
         for a in node.attribute
         if a.name == "pads" and a.ints[0] == 1
     ]
-    pads[8].ints[:] = [0, 0, 2, 2]
-    onnx.save(model, folder / "resnet50_shifted.onnx")
+    pads[2].ints[:] = [0, 0, 2, 2]
+    kernels = [each for each in model.graph.initializer if each.dims[2:] == [3, 3]]
+    for kernel, change in (
+        (kernels[7], lambda w: w[..., ::-1, ::-1]),
+        (kernels[14], lambda w: 1.15 * w),
+    ):
+        kernel.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(kernel)), kernel.name))
+    onnx.save(model, folder / "resnet50_three_faults.onnx")
     for nodes in (2, 2000, 20000):
         onnx.save(chain(nodes), folder / f"nodes{nodes}.onnx")
         onnx.save(chain(nodes, drifting=True), folder / f"findings{nodes}.onnx")

@@ -91,14 +91,15 @@ def rows():
         [hundred_runs("resnet50.onnx")],
     )
     saving = polygraphy("resnet50.onnx", "--save-outputs", "outputs.json")
-    comparing = polygraphy("resnet50_shifted.onnx", "--load-outputs", "outputs.json")
-    pair = ("resnet50.onnx", "resnet50_shifted.onnx")
+    comparing = polygraphy("resnet50_three_faults.onnx", "--load-outputs", "outputs.json")
+    pair = ("resnet50.onnx", "resnet50_three_faults.onnx")
     yield (
         "diff resnet50",
         convcheck("diff", *pair),
         "Polygraphy, saved outputs",
         [saving, comparing],
     )
+    yield "diff resnet50, against one call", convcheck("diff", *pair), *layer_by_layer
     yield "API diff resnet50", python(f"import convcheck; convcheck.diff{pair}"), *layer_by_layer
 
 

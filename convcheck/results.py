@@ -246,13 +246,45 @@ class OutputPair:
     equal: bool
     max_abs_error: float | None
     relative_error: float | None
+    cosine: float | None = None  # the median over the samples, each with its mean removed
+    top1_agreement: float | None = None  # the share of samples whose best class is the same
+
+
+@dataclass(frozen=True)
+class FedInput:
+    """What one of the source's inputs held in one run."""
+
+    name: str
+    shape: Ints
+    low: float
+    high: float
+    seeded: bool  # false if it is the user's data
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """A source layer against the port's, both on the input that the port really gave it."""
+
+    source_layer: str
+    converted_layer: str
+    own_error: float | None  # over the tensor's largest value; None is another shape, or NaN
+    equal: bool
+
+
+@dataclass(frozen=True)
+class LayerNoise:
+    """What one tensor loses to its own rounding, with nothing inherited."""
+
+    source_layer: str  # the node that makes the rounded tensor
+    sqnr_db: float  # the ratio of signal to noise; higher is better
+    clipped: float  # the share of its values that lie beyond the port's grid
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """The first layer at which a port drifts from its source, and why."""
+    """One layer at which a port drifts from its source, and why."""
 
-    source_layer: str
+    source_layer: str  # the node at fault; an output's name if it is missing or crossed
     converted_layer: str | None  # None if no layer of the port could be named
     cause: str  # "unknown" unless it is proved
     proved: bool  # the source layer, rerun with the cause applied, matches the port
@@ -272,13 +304,26 @@ class DiffResult:
 
     source: str
     converted: str
-    equal: bool
-    precision: Precision  # the coarser model's, which sets the tolerance
+    precision: Precision  # the coarser model's
     inputs: tuple[InputPair, ...]
     outputs: tuple[OutputPair, ...]
     unpaired: Mapping[str, tuple[str, ...]]  # outputs with no partner, by "source" and "converted"
-    divergence: Divergence | None
+    divergences: tuple[Divergence, ...]  # in the source's running order
+    runs: tuple[tuple[FedInput, ...], ...]  # every run that was made, the main one first
+    samples: int  # in the main run's batch
+    layers: tuple[LayerError, ...]  # in the source's running order
+    noise: tuple[LayerNoise, ...]  # the worst first; empty unless a model rounds
     matched_tensors: int  # how many of the source's tensors have an equal in the port
-    error_by_depth: tuple[tuple[str, float | None], ...]  # relative; None is another shape
+    # Accumulated, with each model left to itself. Relative; None is another shape.
+    error_by_depth: tuple[tuple[str, float | None], ...]
     notes: tuple[str, ...]
     tolerance: float | None  # the user's own, if one was given
+
+    @property
+    def equal(self) -> bool:
+        return not self.divergences
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """The first of them."""
+        return self.divergences[0] if self.divergences else None

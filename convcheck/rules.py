@@ -182,6 +182,81 @@ CAUSES = _by_name(
         "Give the converted layer the source's interpolation and coordinate mode.",
     ),
     Rule(
+        "input-scaling",
+        "The port expects its input on another scale.",
+        "One model divides by 255 or subtracts a mean, and the other leaves that to its caller, or"
+        " was calibrated on another range. The message gives the fitted scale and offset.",
+        "Move the scaling into the port, or feed and calibrate it in the range that it expects.",
+    ),
+    Rule(
+        "activation",
+        "The activation is another, or is missing, or is extra.",
+        "A converter that lacks an activation may put a near one in its place. GELU has two forms,"
+        " and HardSigmoid two slopes. A quantiser drops a ReLU and lets the grid do its work, so a"
+        " grid that starts at 0 is a ReLU too.",
+        "Give the converted layer the source's activation, with the same settings.",
+    ),
+    Rule(
+        "missing-bias",
+        "The bias is left out.",
+        "A layer that is declared without one drops it in silence, as does a BatchNorm that is"
+        " folded into such a layer.",
+        "Give the converted layer a bias, and copy the source's into it.",
+    ),
+    Rule(
+        "softmax-axis",
+        "A softmax runs over another axis.",
+        "The channels are axis 1 in one layout and the last in the other. ONNX's default also"
+        " changed at opset 13, from axis 1 and all after it to the last alone.",
+        "Set the converted layer's axis to the one that holds the classes in its layout.",
+    ),
+    Rule(
+        "training-mode",
+        "A model was exported in training mode.",
+        "Its BatchNorm then uses each batch's own statistics, and its Dropout still drops.",
+        "Export that model again in inference mode: `model.eval()`, or `training=False`.",
+    ),
+    Rule(
+        "overflow",
+        "A value is too large for the port's number type.",
+        "Half precision ends at 65,504, which the squares in a normalisation soon pass. An Exp is"
+        " infinite from 88 even in float32, and infinity times 0 is NaN.",
+        "Keep this layer in float32, or bound its input before the step that overflows.",
+    ),
+    Rule(
+        "collapsed-range",
+        "A branch is lost in a grid that it shares with larger values.",
+        "Boxes in pixels and scores from 0 to 1 get one scale when they are joined and then"
+        " quantised. All that the scores could ever be then spans under four steps.",
+        "Make the branches separate outputs, bring them to one range, or keep the join in float.",
+    ),
+    Rule(
+        "rounding",
+        "Every layer is right, and rounding still spoils an output on your data.",
+        "The output's cosine is under --min-cosine. The layer named is the first that its own"
+        " rounding ruins, or else the one that loses most. The report ranks the others.",
+        "Calibrate again on data like this, or keep the worst layers in float.",
+    ),
+    Rule(
+        "fixed-size",
+        "The port declares a dynamic input, and has one size baked in.",
+        "Tracing turns a size that the source computes into a constant, most often in a Reshape or"
+        " a Resize. At another batch or size, the port then fails or gives another shape.",
+        "Export with that axis dynamic throughout, or declare the port's input at its one size.",
+    ),
+    Rule(
+        "missing-output",
+        "The port lacks an output of the source.",
+        "No output of the converted model has its values, its name or its place.",
+        "Export it too. If the port need not have it, name it with --skip-output.",
+    ),
+    Rule(
+        "crossed-outputs",
+        "Outputs have changed names.",
+        "The values are right, but a caller who asks for one by name gets another.",
+        "Give the outputs their own names. If this is meant, say so with --pair.",
+    ),
+    Rule(
         "weights",
         "The weights simply differ.",
         "The source layer reproduces the converted tensor once it has the converted layer's"
@@ -192,8 +267,8 @@ CAUSES = _by_name(
     Rule(
         "unknown",
         "The models part here, and no known cause reproduces the difference.",
-        "Everything before this layer is equal. The fault lies in it, or in a layer that the"
-        " converter fused with it.",
+        "It differs on the very input that the port gave it. The fault lies in it, or in a layer"
+        " that the converter fused with it.",
         "Compare the two layers' attributes, weights and activations.",
     ),
 )

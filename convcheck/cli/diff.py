@@ -1,11 +1,12 @@
 """`convcheck diff`."""
 
+import math
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import convcheck
 from convcheck import outputs
@@ -32,6 +33,13 @@ class Layout(StrEnum):
     TO_FIRST = "nhwc-to-nchw"
 
 
+def _refuse_nan(value: float) -> float:
+    """NaN compares false with both ends of a range, so `min` and `max` let it through."""
+    if math.isnan(value):
+        raise BadParameter("nan is not a number.")
+    return value
+
+
 def diff(
     source: Annotated[
         Path,
@@ -52,16 +60,29 @@ def diff(
         list[str] | None,
         Option(metavar="SOURCE=CONVERTED", help="Pair two inputs or outputs; repeatable."),
     ] = None,
+    skip_outputs: Annotated[
+        list[str] | None,
+        Option("--skip-output", metavar="NAME", help="Do not compare this output; repeatable."),
+    ] = None,
     tolerance: Annotated[
         float | None, Option(min=0, help="The relative error that counts as noise.")
     ] = None,
+    min_cosine: Annotated[
+        float,
+        Option(
+            min=-1,
+            max=1,
+            callback=_refuse_nan,
+            help="With --data, fail an output whose cosine similarity is below this.",
+        ),
+    ] = 0.8,
     signature: Annotated[
         str | None, Option(metavar="NAME", help="Compare only this signature of a model.")
     ] = None,
     format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
     output: Output = None,
 ) -> None:
-    """Name the first layer at which a port drifts from its source, and prove why."""
+    """Name every layer at which a port drifts from its source, and prove why."""
     if output:
         protect_report(output, [source, converted, weights, *(data or ())])
     result = convcheck.diff(
@@ -72,7 +93,9 @@ def diff(
         data=data or (),
         layout=layout.value if layout else None,
         pairs=_parse_pairs(pair or []),
+        skip_outputs=skip_outputs or (),
         tolerance=tolerance,
+        min_cosine=min_cosine,
         signature=signature,
     )
     report = diff_report.render(result, format)

@@ -1,5 +1,5 @@
 """`diff`: feed two models the same input, and say whether they compute the same.
 
-command.py is the whole story. This package decides what to run, and words the result; replay/ finds
-where two runs part.
+command.py reads the models, inputs_to_try.py decides which runs to make, and comparison.py makes
+one. replay/ finds every place where the two runs part, and findings.py turns that into a result.
 """

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from convcheck import formats
 from convcheck.diffing import signatures
+from convcheck.diffing.comparison import Criteria
 from convcheck.diffing.feeding import Feeder
+from convcheck.diffing.input_pairs import Planner
 from convcheck.diffing.inputs_to_try import compare_on_enough_inputs
 from convcheck.errors import ConvcheckError, about
 from convcheck.formats import FilePath, ReadOptions, Source
@@ -38,13 +41,20 @@ def diff(
     pairs: Mapping[str, str] | None = None,
     tolerance: float | None = None,
     signature: str | None = None,
+    skip_outputs: Sequence[str] = (),
+    min_cosine: float = 0.8,
 ) -> DiffResult:
-    """Whether a port computes what its source does; if not, where they part and why.
+    """Whether a port computes what its source does; if not, every layer at fault, and why.
 
     `input_shapes` and `data` are in the source's names and layout. `weights` belong to the first
     of the two that is a prototxt. Without a `signature`, all that both models have are compared.
-    Raises ConvcheckError if nothing could be compared.
+    `skip_outputs` are the source's that the port need not have. With `data`, an output whose cosine
+    is under `min_cosine` fails. Raises ConvcheckError if nothing could be compared.
     """
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise ConvcheckError(f"--tolerance is a number from 0 up, not {tolerance}")
+    if not -1 <= min_cosine <= 1:
+        raise ConvcheckError(f"--min-cosine lies between -1 and 1, not {min_cosine}")
     asked, arrays = parse_shapes(input_shapes or {}), user_data.load(data)
     models, labels = (source, converted), (formats.label(source), formats.label(converted))
     names, options = [], []
@@ -57,6 +67,14 @@ def diff(
     if weights:
         raise ConvcheckError("--weights goes with a Caffe prototxt")
 
+    criteria = Criteria(
+        labels=labels,
+        tolerance=tolerance,
+        skipped=[skip_outputs] if isinstance(skip_outputs, str) else skip_outputs,
+        min_cosine=min_cosine,
+        several_signatures=len(names[0]) > 1,
+    )
+
     @lru_cache(maxsize=2)  # one model may be compared with each signature of the other
     def read(at: int, name: str) -> Model:
         with about(labels[at]):
@@ -67,27 +85,23 @@ def diff(
 
     def compare(ours: str, theirs: str) -> DiffResult:
         first, second = read(0, ours), read(1, theirs)
-        sizes, fitted = _given_inputs(first, asked, arrays)
-        feeder = Feeder(
-            source=first,
-            converted=second,
-            sizes=sizes,
-            data=fitted,
-            names=pairs or {},
-            layout=layout,
-        )
-        return compare_on_enough_inputs(feeder, labels, tolerance)
+        sizes, fitted, spare = _given_inputs(first, asked, arrays)
+        planner = Planner(first, second, sizes, names=pairs or {}, layout=layout)
+        feeder = Feeder(planner, fitted)
+        result = compare_on_enough_inputs(feeder, criteria)
+        unused = (f"--data '{name}' is no input of the source, and was not used." for name in spare)
+        return replace(result, notes=(*unused, *result.notes))
 
     return signatures.compare_all(names[0], names[1], signature, compare)
 
 
 def _given_inputs(
     source: Model, asked: AskedShapes, data: user_data.Named
-) -> tuple[Shapes, dict[str, Array]]:
-    """The sizes that the user gave, as options or as data, and the data, by the source's inputs."""
+) -> tuple[Shapes, dict[str, Array], list[str]]:
+    """The user's sizes, as options or as data; the data by input; and the names that match none."""
     sizes = dict(fixed_sizes(match_shapes(asked, source.inputs)))
     if any(known(shape) is None for shape in sizes.values()):
         raise ConvcheckError("diff runs at one input size, not a range")
     any_size = {x.name: (None,) * len(x.dims or ()) for x in source.inputs if source.resizable}
-    arrays, _ = user_data.match(data, source.inputs, any_size | sizes)
-    return sizes | {name: x.shape for name, x in arrays.items()}, arrays
+    arrays, spare = user_data.match(data, source.inputs, any_size | sizes)
+    return sizes | {name: x.shape for name, x in arrays.items()}, arrays, spare

@@ -1,171 +1,133 @@
-"""Runs two models on one kind of input, and gathers what their tensors show into a result."""
+"""Runs two models on one kind of input, and replays the source on the port's tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import gc
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from convcheck.diffing import wording
+from convcheck.diffing import findings, fixed_sizes, integer_inputs
 from convcheck.diffing.coverage import Untested
-from convcheck.diffing.feeding import Feeder, Feeds, is_flag
-from convcheck.errors import ConvcheckError, about
+from convcheck.diffing.feeding import Feeder, Feeds
+from convcheck.diffing.fixed_sizes import Counterparts
+from convcheck.diffing.input_pairs import Plan
+from convcheck.errors import CannotRun, ConvcheckError, about, unknown
 from convcheck.formats.model import Model
 from convcheck.onnx_graph.facts import Array
-from convcheck.replay import divergence
-from convcheck.replay.distance import Tolerance
 from convcheck.replay.pairing import Pairing
 from convcheck.replay.steps import Steps
-from convcheck.results import DiffResult, InputPair, OutputPair
+from convcheck.replay.walk import Replay
+from convcheck.results import DiffResult
 from convcheck.running.recording import Recording
 
+_WORTH_COLLECTING = 2**26  # bytes of tensors
 
-class _Trial(NamedTuple):
-    """One way to feed both models, and how their tensors then paired."""
 
-    feeds: Feeds
-    pairing: Pairing
-    outputs: list[OutputPair]
+class Refused(ConvcheckError):
+    """A model does not run on an input."""
 
-    @property
-    def agrees(self) -> bool:
-        return bool(self.outputs) and all(pair.equal for pair in self.outputs)
 
-    @property
-    def equals(self) -> int:
-        return sum(partner.equal for partner in self.pairing.partners.values())
+class SourceRefused(Refused):
+    """The source does not."""
+
+
+class PortRefused(Refused):
+    """The source does, and the port does not."""
+
+
+class Criteria(NamedTuple):
+    """What the user asked of the verdict."""
+
+    labels: tuple[str, str]
+    tolerance: float | None
+    skipped: Collection[str]
+    min_cosine: float
+    several_signatures: bool  # a skipped output may then belong to another
 
 
 class Outcome(NamedTuple):
-    """A comparison's result, and what its input left untested."""
+    """A comparison's result, and what further runs need to know of it."""
 
     result: DiffResult
     untested: Untested
+    integer_ranges: Mapping[str, range]
+    counterparts: Counterparts
 
 
 class Comparison(NamedTuple):
-    """Two models, how to make their inputs, and how close their tensors must be."""
+    """Two models, how to make their inputs, and what counts as equal."""
 
     feeder: Feeder
-    tolerance: Tolerance
-    labels: tuple[str, str]
+    criteria: Criteria
 
-    @property
-    def whole(self) -> bool:
-        """Whether both run to their ends, as a Caffe net that is cut does not."""
-        return not (self.feeder.source.cuts or self.feeder.converted.cuts)
-
-    def outcome(self, plans: list[tuple[InputPair, ...]]) -> Outcome:
+    def outcome(self, plans: list[Plan]) -> Outcome:
         """Under the plan that makes the two agree best."""
-        best, failure, empty = None, None, False
+        outcomes, failure = [], None
         for plan in plans:
             try:
-                trial = self._trial(self.feeder.feeds(plan))
+                outcome, size = self._outcome(self.feeder.feeds(plan))
             except ConvcheckError as error:
                 failure = failure or error
                 continue
-            untested = Untested.of(trial.pairing.source, trial.pairing.converted)
-            found = self._conclude(trial, untested)
-            score = (trial.agrees, trial.equals, bool(found.divergence and found.divergence.proved))
-            if best is None or score > best[0]:
-                best = score, found, untested
-                empty = not (trial.pairing.source.outputs or trial.pairing.converted.outputs)
-            if trial.agrees or score[2]:
+            if size > _WORTH_COLLECTING and (len(plans) > 1 or self.feeder.is_dynamic(plan)):
+                gc.collect()  # steps refer to each other, so their tensors would outlive the run
+            outcomes.append(outcome)
+            if all(each.proved for each in outcome.result.divergences):
                 break
-        if best is None:
+        if not outcomes:
             raise failure or ConvcheckError("nothing could be compared")
-        (_, equals, proved), result, untested = best
-        if not (equals or proved or any(pair.max_abs_error is not None for pair in result.outputs)):
-            raise ConvcheckError(
-                "nothing could be compared: no tensor of one model corresponds to one of the other"
-            )
-        if result.equal and not result.outputs and self.whole:
-            if empty:
-                raise ConvcheckError(
-                    "no drift was found, but every output of both models is empty; give an input"
-                    " in which they find something as --data"
-                )
-            raise ConvcheckError(
-                "nothing could be compared: no outputs correspond; name two with --pair"
-            )
-        return Outcome(result, untested)
+        return max(outcomes, key=lambda each: _agreement(each.result))
 
-    def _trial(self, feeds: Feeds) -> _Trial:
-        batches = feeds.batches or (1, 1)
-        with about(self.labels[0]):
-            source = _run(self.feeder.source, feeds.source, batches[0])
-        with about(self.labels[1]):
-            converted = _run(self.feeder.converted, feeds.converted, batches[1])
-        for a, b in self.feeder.names.items():
-            if not any((a, b) == (p.source, p.converted) for p in feeds.pairs) and not (
-                a in source.outputs and b in converted.outputs
-            ):
-                raise ConvcheckError(f"--pair {a}={b} names neither two inputs nor two outputs")
-        pairing = Pairing(source, converted, self.tolerance)
-        pairing.pair(feeds.pairs)
-        return _Trial(feeds, pairing, pairing.outputs(self.feeder.names, self.whole))
-
-    def _conclude(self, trial: _Trial, untested: Untested) -> DiffResult:
-        pairing = trial.pairing
-        parting = divergence.find(pairing, trial.outputs)
-        found = parting and wording.describe(parting, self.feeder.converted.framework)
-        unpaired = {
-            "source": tuple(
-                n for n in pairing.source.outputs if all(n != p.source for p in trial.outputs)
-            ),
-            "converted": tuple(
-                n for n in pairing.converted.outputs if all(n != p.converted for p in trial.outputs)
-            ),
-        }
-        return DiffResult(
-            source=self.labels[0],
-            converted=self.labels[1],
-            equal=found is None,
-            precision=self.tolerance.precision,
-            inputs=trial.feeds.pairs,
-            outputs=tuple(
-                map(pairing.tolerance.without_excuse, trial.outputs) if found else trial.outputs
-            ),
-            unpaired=unpaired,
-            divergence=found,
-            matched_tensors=trial.equals,
-            error_by_depth=pairing.by_depth(),
-            notes=tuple(self._notes(trial, unpaired, untested)),
-            tolerance=self.tolerance.given,
+    def _outcome(self, feeds: Feeds) -> tuple[Outcome, int]:
+        """Also gives the bytes that the run took."""
+        feeder, criteria = self.feeder, self.criteria
+        try:
+            with about(criteria.labels[0]):
+                source = _run(feeder.source, feeds.source)
+        except ConvcheckError as error:
+            raise SourceRefused(str(error)) from None
+        try:
+            with about(criteria.labels[1]):
+                port = _run(feeder.converted, feeds.converted)
+                if port.recording.refusal:  # what ran in its place is not what would be shipped
+                    raise CannotRun(port.recording.refusal)
+        except ConvcheckError as error:
+            raise PortRefused(str(error)) from None
+        self._require_names(feeds, source, port)
+        pairing = Pairing(source, port, criteria.tolerance, feeds.batches or (1, 1))
+        pairing.start(feeds.pairs)
+        replay = Replay(pairing, feeder.planner.names, criteria.skipped, feeder.whole)
+        untested = Untested.of(replay)
+        result = findings.result(replay, feeder, feeds, criteria.skipped, criteria.min_cosine)
+        result = replace(
+            result,
+            source=criteria.labels[0],
+            converted=criteria.labels[1],
+            notes=(*result.notes, *untested.notes),
         )
+        size = sum(step.value.nbytes for step in source.steps)
+        return Outcome(
+            result, untested, integer_inputs.ranges(source), fixed_sizes.counterparts(pairing)
+        ), size
 
-    def _notes(
-        self, trial: _Trial, unpaired: Mapping[str, tuple[str, ...]], untested: Untested
-    ) -> Iterator[str]:
-        feeds = trial.feeds
-        yield from (*self.feeder.source.notes, *self.feeder.converted.notes)
-        if top := self.feeder.positive_to:
-            yield f"Signed inputs left some layer untested, so these lie between 0 and {top}."
-        if untested.starved:
-            yield (
-                f"'{untested.starved.layer}' read one value throughout, so a drift there could"
-                " hide; --data gives a real input."
-            )
-        crossed = (p for p in trial.outputs if p.source != p.converted)
-        for pair in (p for p in crossed if p.source in trial.pairing.converted.outputs):
-            yield (
-                f"The names are crossed: the source's '{pair.source}' is the converted model's"
-                f" '{pair.converted}', not its '{pair.source}'."
-            )
-        if feeds.batches:
-            yield "The batch sizes differ, so the first sample was compared."
-        for side, model in (("source", self.feeder.source), ("converted", self.feeder.converted)):
-            paired = {getattr(pair, side) for pair in feeds.pairs}
-            for given in (x for x in model.inputs if x.name not in paired):
-                value = "was false" if is_flag(given) else "got seeded values"
-                if side == "source" and given.name in self.feeder.data:
-                    value = "came from --data"
-                yield f"The {side} model's input '{given.name}' has no partner, and {value}."
-            for name in unpaired[side]:
-                yield f"The {side} model's output '{name}' has no partner, and was not compared."
+    def _require_names(self, feeds: Feeds, source: Steps, port: Steps) -> None:
+        inputs = [(pair.source, pair.converted) for pair in feeds.pairs]
+        for a, b in self.feeder.planner.names.items():
+            if (a, b) not in inputs and not (a in source.outputs and b in port.outputs):
+                raise ConvcheckError(f"--pair {a}={b} names neither two inputs nor two outputs")
+        for name in self.criteria.skipped:
+            if name not in source.outputs and not self.criteria.several_signatures:
+                raise ConvcheckError(f"--skip-output: {unknown('output', name, source.outputs)}")
 
 
-def _run(model: Model, feeds: Mapping[str, Array], batch: int) -> Steps:
-    """Every tensor of a model on these inputs; of a `batch` above 1, the first sample's."""
+def _agreement(result: DiffResult) -> tuple[int, bool, int]:
+    proved = all(each.proved for each in result.divergences)
+    return -len(result.divergences), proved, result.matched_tensors
+
+
+def _run(model: Model, feeds: Mapping[str, Array]) -> Steps:
+    """Every tensor of a model on these inputs."""
     shapes = {name: x.shape for name, x in feeds.items()}
     model = model.at(shapes)
-    return Steps(model, Recording.joined(model.record(model.trace([shapes]), feeds, None)), batch)
+    return Steps(model, Recording.joined(model.record(model.trace([shapes]), feeds, None)))

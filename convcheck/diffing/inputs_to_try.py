@@ -6,90 +6,184 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
-from convcheck.diffing.comparison import Comparison, Outcome
+from convcheck.diffing import fixed_sizes, other_sizes
+from convcheck.diffing.comparison import (
+    Comparison,
+    Criteria,
+    Outcome,
+    PortRefused,
+    Refused,
+    SourceRefused,
+)
 from convcheck.diffing.coverage import Untested
 from convcheck.diffing.feeding import Feeder
+from convcheck.diffing.input_pairs import Growth, Plan
 from convcheck.errors import ConvcheckError
 from convcheck.formats.model import Model
-from convcheck.layers import Input, Precision, spell
-from convcheck.replay.distance import Tolerance
+from convcheck.layers import Input, spell
 from convcheck.results import DiffResult
 
 _MOST_PLANS = 8  # ways to pair and lay out the inputs; each costs a run of both models
-_BEYOND_ROUNDING = 0.01  # an output's relative error that no unsuitable input explains
-_COARSEST_FIRST: tuple[Precision, ...] = ("integer", "half", "single")
+_LENGTH = 9
+_MOST_FLAGS = 4  # that are also turned on one at a time
+_BRIGHTEST = {"single": 255, "half": 16, "integer": 255}  # half precision would overflow on pixels
 
 
-def compare_on_enough_inputs(
-    feeder: Feeder, labels: tuple[str, str], tolerance: float | None
-) -> DiffResult:
+def compare_on_enough_inputs(feeder: Feeder, criteria: Criteria) -> DiffResult:
     """One signature of each model, on as many inputs as it takes to trust the verdict."""
     sides = (feeder.source, feeder.converted)
-    precision = next(each for each in _COARSEST_FIRST if each in (side.precision for side in sides))
-    comparison = Comparison(feeder, Tolerance(precision, tolerance), labels)
-    plans = list(islice(feeder.plans(), _MOST_PLANS))
+    plans = list(islice(feeder.planner.plans(), _MOST_PLANS))
     if not plans:
         ours, theirs = (", ".join(map(_describe, side.inputs)) or "none" for side in sides)
         raise ConvcheckError(
             f"nothing could be compared: the inputs do not correspond ({ours} against {theirs})"
         )
-    outcome = comparison.outcome(plans)
-    # Signed values may show nothing. Half precision would overflow on those of an image.
-    tops = [1] if outcome.untested.undefined else []
-    if precision == "single":
-        tops.append(255)
-    for top in tops:
-        if outcome.result.equal and outcome.untested and not feeder.data:
-            positive = comparison._replace(feeder=replace(feeder, positive_to=top))
-            with suppress(ConvcheckError):
-                if _shows_more(again := positive.outcome(plans), outcome):
-                    comparison, outcome = positive, again
-    result, untested = outcome
-    # Padding that is right at an even size is often wrong at an odd one.
-    grown = [plan for plan in islice(feeder.plans(grow=1), _MOST_PLANS) if plan not in plans]
-    if result.equal and grown:
-        with suppress(ConvcheckError):
-            larger = comparison.outcome(grown).result
-            result = result if larger.equal else larger
-    if result.equal:
-        _require_evidence(result, untested, sides)
-    if result.equal and feeder.unset_flags(result.inputs):
-        return _with_flags_on(comparison, result)
+    runs = _Runs(Comparison(feeder, criteria), plans)
+    runs.span_integers()
+    runs.fill_gaps()
+    runs.vary_sizes()
+    runs.turn_flags_on()
+    result = runs.merged()
+    _require_evidence(result, runs.best.untested, sides)
     return result
 
 
-def _shows_more(again: Outcome, before: Outcome) -> bool:
-    """Whether a run on another input found a drift to be believed, or left less untested."""
-    found, now, then = again.result.divergence, again.untested, before.untested
-    if found is None:
-        return not now.undefined and bool(then.undefined or (then.starved and not now.starved))
-    # An input that the model was not made for can magnify rounding past the tolerance.
-    errors = (pair.relative_error for pair in again.result.outputs)
-    large = any(error is None or error > _BEYOND_ROUNDING for error in errors)
-    return found.proved or large or bool(then.undefined)
+class _Runs:
+    """The results so far. Each further run starts from the input that has tested most."""
 
+    def __init__(self, comparison: Comparison, plans: list[Plan]) -> None:
+        self._comparison, self.best = comparison, comparison.outcome(plans)
+        self._results, self._notes = [self.best.result], list[str]()
 
-def _with_flags_on(comparison: Comparison, result: DiffResult) -> DiffResult:
-    """A flag that both models take chooses between two branches, and either may drift."""
-    flags = ", ".join(f"'{name}'" for name in comparison.feeder.unset_flags(result.inputs))
-    turned_on = comparison._replace(feeder=replace(comparison.feeder, flags=True))
-    try:
-        other = turned_on.outcome([result.inputs]).result
-    except ConvcheckError as error:
-        note = f"They were compared only with {flags} false. With true, {error}."
-        return replace(result, notes=(*result.notes, note))
-    if other.equal:
-        return result
-    note = f"They are equal with {flags} false, and drift with true."
-    return replace(other, notes=(*other.notes, note))
+    def _with(self, **changes: Any) -> Comparison:
+        return self._comparison._replace(feeder=replace(self._comparison.feeder, **changes))
+
+    def _run(self, comparison: Comparison) -> Outcome:
+        outcome = comparison.outcome([self.best.result.inputs])
+        self._results.append(outcome.result)
+        return outcome
+
+    def span_integers(self) -> None:
+        """The first run showed what they are used for."""
+        feeder, known = self._comparison.feeder, self.best.integer_ranges
+        ranges = {name: each for name, each in known.items() if name not in feeder.data}
+        # Where a model does not take the guessed ranges, the certain ones are still worth a run.
+        certain = {name: each for name, each in ranges.items() if each.start == 0}
+        for tried in filter(None, (ranges, certain) if certain != ranges else (ranges,)):
+            spanning = self._with(integer_ranges=tried)
+            with suppress(SourceRefused if tried == certain else Refused):
+                self._comparison, self.best = spanning, self._run(spanning)
+                return
+
+    def fill_gaps(self) -> None:
+        """Small signed values may show nothing, where positive or larger ones do."""
+        if not self._comparison.feeder.seeds_floats(self.best.result.inputs):
+            return
+        brightest, untested = _BRIGHTEST[self.best.result.precision], self.best.untested
+        tries = [
+            *([self._with(positive_to=1)] if untested.undefined else []),
+            self._with(positive_to=brightest),
+            *([self._with(gain=brightest / 4)] if untested.unreached or untested.branch else []),
+        ]
+        for other in tries:
+            if any((before := self.best.untested).gaps):
+                with suppress(SourceRefused):
+                    again = self._run(other)
+                    # What glare makes a detector find says little of its thresholds.
+                    if again.untested.gaps < before.gaps and not before.empty:
+                        self._comparison, self.best = other, again
+
+    def vary_sizes(self) -> None:
+        feeder, plan = self._comparison.feeder, self.best.result.inputs
+        if not feeder.is_dynamic(plan):
+            return
+        for growth in other_sizes.growths(feeder.planner, plan):
+            # A source that does not take all the changes at once may take some.
+            alone = growth._replace(batch=None)
+            tries = [growth, alone, alone._replace(width=alone.height), Growth(batch=growth.batch)]
+            self._at_the_first_of(tries)
+        # A recurrent state has its batch where another input has its length.
+        lengths = (Growth(length=_LENGTH), Growth(batch=2, length=2))
+        if feeder.planner.grown(plan, lengths[0]) != plan:
+            self._at_the_first_of(lengths)
+
+    def _at_the_first_of(self, growths: Sequence[Growth]) -> None:
+        for growth in dict.fromkeys(growths):
+            if self._at(growth):
+                return
+
+    def _at(self, growth: Growth) -> bool:
+        """Whether the source could be run at that size."""
+        usual = self.best
+        plan = self._comparison.feeder.planner.grown(usual.result.inputs, growth)
+        if plan is None or any(plan == each.inputs for each in self._results):
+            return False
+        sizes = ", ".join(spell(pair.source_shape) for pair in plan)
+        try:
+            outcome = self._comparison.outcome([plan])
+        except PortRefused as error:
+            # After a fault that changes a size, the port's later layers may well not fit.
+            if usual.result.equal:
+                reason = str(error).removeprefix(f"{usual.result.converted}: ")
+                found = fixed_sizes.refusal(usual.counterparts, reason, sizes)
+                self._results.append(replace(usual.result, divergences=(found,), runs=()))
+            return True
+        except SourceRefused:
+            return False
+        if outcome.untested.gaps < usual.untested.gaps and not usual.untested.empty:
+            self.best = usual._replace(untested=outcome.untested)
+        result = fixed_sizes.explained(outcome.result, outcome.counterparts, usual.counterparts)
+        found_there = (replace(x, message=f"At {sizes}: {x.message}") for x in result.divergences)
+        self._results.append(replace(result, divergences=tuple(found_there)))
+        return True
+
+    def turn_flags_on(self) -> None:
+        """A flag that both models take chooses between two branches, and either may drift."""
+        names = self._comparison.feeder.unset_flags(self.best.result.inputs)
+        alone = [[name] for name in names] if 1 < len(names) <= _MOST_FLAGS else []
+        for chosen in filter(None, [names, *alone]):
+            flags, equal = ", ".join(f"'{name}'" for name in chosen), self.merged().equal
+            try:
+                if not self._run(self._with(flags=chosen)).result.equal and equal:
+                    self._notes.append(f"They are equal with {flags} false, and drift with true.")
+            except ConvcheckError as error:
+                self._notes.append(
+                    f"They were compared only with {flags} false. With true, {error}."
+                )
+
+    def merged(self) -> DiffResult:
+        """The first run that drifts, with each layer that only a later one shows."""
+        main = next((each for each in self._results if not each.equal), self.best.result)
+        found = list(main.divergences)
+        for result in self._results:
+            known = {each.source_layer for each in found}
+            proved = {each.source_layer: each for each in result.divergences if each.proved}
+            found = [each if each.proved else proved.get(each.source_layer, each) for each in found]
+            found += [each for each in result.divergences if each.source_layer not in known]
+        order = {row.source_layer: at for at, row in enumerate(main.layers)}
+        if len(found) > len(main.divergences):
+            found.sort(key=lambda each: order.get(each.source_layer, len(order)))
+        runs = dict.fromkeys(run for each in (main, *self._results) for run in each.runs)
+        notes = (*main.notes, *self._notes)
+        return replace(main, divergences=tuple(found), runs=tuple(runs), notes=notes)
 
 
 def _require_evidence(result: DiffResult, untested: Untested, sides: Sequence[Model]) -> None:
-    """Finding no drift is not yet finding the models equal."""
+    """Finding no drift is not yet finding the models equal, nor is finding no match a drift."""
+    in_layers = any(each.max_abs_error is not None for each in result.divergences)
+    measured = in_layers or any(pair.max_abs_error is not None for pair in result.outputs)
+    proved = any(each.proved and each.converted_layer for each in result.divergences)
+    if not (result.matched_tensors or measured or proved):
+        raise ConvcheckError(
+            "nothing could be compared: no tensor of one model corresponds to one of the other"
+        )
+    if not result.equal:
+        return
     if untested.undefined:
         raise ConvcheckError(
-            f"nothing could be compared from '{untested.undefined.layer}' on, which gives NaN in"
+            f"nothing could be compared from '{untested.undefined}' on, which gives NaN in"
             " both models; give an input that suits them as --data"
         )
     for model in (model for model in sides if model.cuts):
@@ -99,8 +193,13 @@ def _require_evidence(result: DiffResult, untested: Untested, sides: Sequence[Mo
                 f"no drift was found, but '{name}' could not be compared. {model.notes[0]}"
             )
     if not result.outputs:
-        note = next(side.notes[0] for side in sides if side.cuts)
+        note = next((side.notes[0] for side in sides if side.cuts), "All were skipped.")
         raise ConvcheckError(f"no drift was found, but no output could be compared. {note}")
+    if untested.blank:
+        raise ConvcheckError(
+            f"no drift was found, but this input shows nothing: '{untested.blank}' is empty or"
+            " blank in both models; give an input in which they find something as --data"
+        )
 
 
 def _describe(given: Input) -> str:

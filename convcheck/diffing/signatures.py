@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from convcheck.diffing.findings import coarsest
 from convcheck.errors import ConvcheckError, unknown
 from convcheck.results import DiffResult
 
@@ -96,16 +97,16 @@ def _merged(results: Sequence[DiffResult]) -> DiffResult:
     """The one that drifts, or else all of them as one."""
     if not results[-1].equal:
         return results[-1]
-    precisions = {result.precision for result in results}
     return replace(
         results[0],
-        precision=min(precisions, key=("integer", "half", "single").index),
+        precision=coarsest([result.precision for result in results]),
         inputs=tuple(pair for result in results for pair in result.inputs),
         outputs=tuple(pair for result in results for pair in result.outputs),
         unpaired={
             side: tuple(name for result in results for name in result.unpaired[side])
             for side in results[0].unpaired
         },
+        runs=tuple(dict.fromkeys(run for result in results for run in result.runs)),
         matched_tensors=sum(result.matched_tensors for result in results),
         notes=tuple(dict.fromkeys(note for result in results for note in result.notes)),
     )

@@ -1,117 +1,156 @@
-"""A divergence as a result: its layers, its size, and the change that mends it."""
+"""Each kind of divergence as a result: its layers, its size, and what to do about it."""
 
 from __future__ import annotations
 
-import numpy as np
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
-from convcheck.frameworks import BUILT_IN
-from convcheck.geometry import Kind, Windows
-from convcheck.geometry.settings import settings
-from convcheck.onnx_graph.rewrite import Goal, forms
-from convcheck.replay.divergence import Parting
-from convcheck.replay.steps import Step
-from convcheck.replay.suspect import Hypothesis, Reproduction, Suspect
-from convcheck.results import Divergence, HeatMap
+from convcheck.diffing.mends import mend
+from convcheck.layers import spell
+from convcheck.replay.collapse import Collapse
+from convcheck.replay.pairing import Match
+from convcheck.replay.steps import Steps
+from convcheck.replay.walk import Fault
+from convcheck.results import Divergence, LayerNoise, OutputPair
 from convcheck.rules import CAUSES_AND_RULES
 from convcheck.running import measures
 from convcheck.running.roles import Role
 
-_DILATED_AVERAGE_OPSET = 19  # from here on, attributes can say all that a window layer does
+_RUINOUS_DB = 10  # the noise is then a third of the signal
+_POOR_INPUT_DB = 20  # 8 bits over the right range give about 40
+_LISTED = 8  # layers, in a message
 
 
-def _errors(
-    suspect: Suspect, step: Step, target: Step | None
-) -> tuple[float | None, float | None, HeatMap | None]:
-    """The largest error between two steps, that relatively, and where it lies."""
-    if target is None or not step.value.ndim:
-        return None, None, None
-    last = any(each.operation and each.operation.channels_last for each in suspect.chain)
-    if measured := suspect.pairing.tolerance.measure(
-        step.value, step, target, step.role is Role.LAYOUT
-    ):
-        return (
-            measured[0].largest,
-            measured[0].relative,
-            measures.heat_map(step.value, measured[1], last),
-        )
-    # The sizes differ, so the layouts are told apart by their channels.
-    theirs, axis = target.value, -1 if last else 1
-    if 2 < theirs.ndim == step.value.ndim and theirs.shape[axis] != step.value.shape[axis]:
-        theirs = np.moveaxis(theirs, -axis, axis)
-    return None, None, measures.heat_map(step.value, theirs, last)
-
-
-def describe(parting: Parting, framework: str | None) -> Divergence:
-    """`framework` is the converted model's, in whose terms the mend is given."""
-    if parting.proof is None:
-        return _unknown(parting.suspect)
-    return _proved(parting.suspect, *parting.proof, framework)
-
-
-def _proved(
-    suspect: Suspect, hypothesis: Hypothesis, found: Reproduction, framework: str | None
+def divergence(
+    cause: str, layer: str, converted: str | None, message: str, *, proved: bool = True
 ) -> Divergence:
-    culprit = hypothesis.culprit
-    behind = suspect.layers_behind(found.target) if culprit.role is Role.MIXES else []
-    windows = culprit.operation.windows if culprit.operation and hypothesis.ported else None
-    advice = windows and _mend(windows, framework)
-    largest, relative, heat = _errors(suspect, found.step, found.target)
+    """With the cause's general advice."""
     return Divergence(
-        source_layer=culprit.layer,
-        converted_layer=(behind or [found.target])[0].layer,
+        source_layer=layer,
+        converted_layer=converted,
+        cause=cause,
+        proved=proved,
+        message=message,
+        advice=CAUSES_AND_RULES[cause].remedy,
+    )
+
+
+def errors(fault: Fault) -> tuple[float | None, float | None]:
+    """The largest, and that relatively. None for another shape, or for NaN."""
+    ours, theirs = fault.ours, fault.pair.value
+    if ours.shape != theirs.shape:
+        return None, None
+    largest = float(measures.errors(ours, theirs).max(initial=0))
+    size = measures.scale(ours) or measures.scale(theirs) or 1
+    return (largest, largest / size) if math.isfinite(largest) else (None, None)
+
+
+def describe(fault: Fault, framework: str | None, dynamic: bool) -> Divergence:
+    """`framework` is the converted model's, in whose terms the mend is given."""
+    culprit, pair = fault.culprits[0], fault.pair
+    alike = (
+        x for x in pair.theirs.computing if (x.role is Role.MIXES) == (culprit.role is Role.MIXES)
+    )
+    converted = next((x for x in alike if "pad" not in x.op or "pad" in culprit.op), pair.target)
+    last = any(step.operation and step.operation.channels_last for step in pair.ours.steps)
+    largest, relative = errors(fault)
+    found = replace(
+        divergence("unknown", culprit.layer, converted.layer, _unexplained(fault), proved=False),
+        max_abs_error=largest,
+        relative_error=relative,
+        heat_map=measures.heat_map(fault.ours, pair.value, last) if fault.ours.ndim else None,
+    )
+    if fault.proof is None:
+        return found
+    hypothesis, match = fault.proof
+    layer = fault.operation if hypothesis.ported else None
+    return replace(
+        found,
         cause=hypothesis.cause,
         proved=True,
         message=hypothesis.message,
-        advice=advice or CAUSES_AND_RULES[hypothesis.cause].remedy,
-        max_abs_error=largest,
-        relative_error=relative,
-        proof_error=found.distance.error,
-        written=windows,
+        advice=(layer and mend(layer, framework, dynamic))
+        or CAUSES_AND_RULES[hypothesis.cause].remedy,
+        proof_error=match.fit and match.fit.relative,
+        written=layer.windows if layer else None,
         ported=hypothesis.ported,
-        heat_map=heat,
     )
 
 
-def _unknown(suspect: Suspect) -> Divergence:
-    partners = suspect.pairing.partners
-    step = next((step for step in suspect.chain if not step.pads), suspect.step)
-    paired = [s for s in suspect.chain if s in partners and partners[s].step in suspect.targets]
-    closest = min(paired, key=lambda s: partners[s].distance.error, default=step)
-    target = partners[closest].step if paired else next(iter(suspect.targets), None)
-    largest, relative, heat = _errors(suspect, closest, target)
-    return Divergence(
-        source_layer=step.layer,
-        converted_layer=target.layer if target else None,
-        cause="unknown",
-        proved=False,
-        message=(
+def _unexplained(fault: Fault) -> str:
+    ours, theirs = fault.pair.ours, fault.pair.theirs
+    if not fault.pair.step.parents and not theirs.computing:
+        return "This output does not depend on the input's values, and is another in the port."
+    if not ours.steps and theirs.steps:
+        extra = (theirs.computing or theirs.steps)[0].layer
+        return f"The converted model applies '{extra}' after it, and the source has no such step."
+    if fault.ours.shape != fault.pair.value.shape:
+        shapes = f"{spell(fault.pair.target.value.shape)}, and the source {spell(fault.ours.shape)}"
+        message = f"The converted model gives {shapes}."
+    else:
+        message = (
             "It has no equal in the converted model, and no known cause reproduces what is there."
-        ),
-        advice=CAUSES_AND_RULES["unknown"].remedy,
-        max_abs_error=largest,
-        relative_error=relative,
-        heat_map=heat,
+        )
+    layers = [*dict.fromkeys(f"'{step.layer}'" for step in fault.culprits)]
+    if len(layers) > 1:
+        more = f" and {len(layers) - _LISTED} more" if len(layers) > _LISTED else ""
+        message += f" The fault lies in one of {', '.join(layers[:_LISTED])}{more}."
+    return message
+
+
+def collapsed(found: Collapse) -> Divergence:
+    message = (
+        f"'{found.branch.layer}' can span only {found.span:.3g}, and shares a grid whose step is"
+        f" {found.grid_step:.3g}, so its values are lost."
+    )
+    return divergence("collapsed-range", found.join.layer, found.target.layer, message)
+
+
+def magnified(match: Match, error: float, output: OutputPair) -> Divergence:
+    layers = sorted(match.ours.computing, key=lambda step: step.role is not Role.MIXES)
+    message = (
+        f"It differs by only {error:.1e} of its largest value, but that is more than rounding, and"
+        f" later layers magnify it: '{output.source}' is {output.relative_error:.0%} off."
+    )
+    return divergence(
+        "unknown", [*layers, match.step][0].layer, match.target.layer, message, proved=False
     )
 
 
-def _mend(layer: Windows, framework: str | None) -> str | None:
-    """What gives the converted layer the source's windows."""
-    if framework:
-        reader = BUILT_IN[framework]
-        if reader.reproduces(layer):
-            stated = ", ".join(
-                f"{name}={value}" for name, value in settings(reader.read(layer)).items()
-            )
-            return f"Use the layer with {stated} and nothing around it."
-        return reader.advise(layer)
-    form = next(forms(Goal((layer,), opset=_DILATED_AVERAGE_OPSET)), None)
-    if form is None:
-        return None
-    if form.pad or form.crop or form.rescale:
-        return "No ONNX attributes give these windows; `convcheck fix` writes nodes that do."
-    attributes = [f"pads={list(form.padding.pads)}"]
-    if layer.kind is Kind.AVERAGE:
-        attributes.append(f"count_include_pad={int(form.padding.count_include_pad)}")
-    if any(form.padding.output_padding):
-        attributes.append(f"output_padding={list(form.padding.output_padding)}")
-    return f"Set {', '.join(attributes)}, and no other padding."
+def uneven(output: OutputPair) -> Divergence:
+    message = (
+        "The converted model gives other answers for the same sample at other places in its batch."
+    )
+    return divergence("unknown", output.source, output.converted, message, proved=False)
+
+
+def missing(output: str) -> Divergence:
+    return divergence("missing-output", output, None, "The converted model has no such output.")
+
+
+def crossed(ours: str, theirs: str) -> Divergence:
+    message = f"The source's '{ours}' is the converted model's '{theirs}', not its '{ours}'."
+    return divergence("crossed-outputs", ours, theirs, message)
+
+
+def ruined(
+    output: OutputPair, noise: Sequence[LayerNoise], source: Steps, floor: float
+) -> Divergence:
+    """Every layer is right, and their rounding together still spoils an output on real data."""
+    effect = f"On your data '{output.source}' has a cosine of {output.cosine:.2f}, under {floor:g}."
+    order = [step.layer for step in source.steps]
+    if not noise:
+        return divergence("rounding", output.source, output.converted, effect)
+    # A ruined tensor takes the later ones out of their calibrated range, so the first is to blame.
+    in_order = sorted(noise, key=lambda x: order.index(x.source_layer))
+    floors = dict.fromkeys(source.inputs, _POOR_INPUT_DB)
+    worst = next(
+        (x for x in in_order if x.sqnr_db < floors.get(x.source_layer, _RUINOUS_DB)), noise[0]
+    )
+    loss = f"{worst.sqnr_db:.0f} dB, with {worst.clipped:.0%} clipped"
+    if worst.source_layer in source.inputs:
+        message = f"The port's input is quantised for another range ({loss}). {effect}"
+        return divergence("input-scaling", worst.source_layer, None, message)
+    message = f"{effect} This tensor loses too much to rounding ({loss})."
+    return divergence("rounding", worst.source_layer, None, message)

@@ -10,6 +10,7 @@ import numpy as np
 from convcheck.geometry import Ints
 from convcheck.onnx_graph.facts import Array
 from convcheck.running.operation import Computed, Operand, Operation
+from convcheck.running.roles import plain_name
 
 # By the name in lower case with no underscores, which is the same in both formats.
 _SAME_IN_ONNX = {
@@ -25,11 +26,15 @@ _SAME_IN_ONNX = {
 
 def without_attributes(op: str, operands: Sequence[Operand], shape: Ints) -> Operation | None:
     """An operator that its name and operands say all about. `shape` is its output's."""
-    plain, (x, *rest) = op.replace("_", "").lower(), operands
+    plain, (x, *rest) = plain_name(op), operands
     if plain in _SAME_IN_ONNX:
         return Operation.of(_SAME_IN_ONNX[plain], *operands)
     if plain == "relu6":
         return clip(x, 0, 6)
+    if plain == "embeddinglookup":
+        return Operation.of("Gather", rest[0], x)
+    if plain == "gatherv2" and len(rest) == 2 and np.array_equal(np.asarray(rest[1]), 0):
+        return Operation.of("Gather", x, rest[0])
     if plain == "reshape":
         return reshape(x, shape)
     if plain in ("pad", "padv2") and isinstance(rest[0], np.ndarray):

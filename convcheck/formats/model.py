@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
+from convcheck.errors import CannotRun
 from convcheck.layers import Input, Key, Layer, Precision, Shape, Shapes, Site, Trace
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -25,9 +26,9 @@ class Cut(NamedTuple):
 class Model(ABC):
     """What a format's `read` gives. Three things make a format: `inputs`, `precision`, `record`.
 
-    With those, `diff` can find where it drifts. The rest has defaults, and adds to what it can do:
-    `operation` lets a cause be proved, `layers` and `trace` let `check` judge it, and `graph` lets
-    `fix` edit it.
+    With those, `diff` can find where it first drifts. The rest has defaults, and adds to what it
+    can do: `rerun` lets a source go on past a fault, `operation` lets a cause be proved as well,
+    `layers` and `trace` let `check` judge it, and `graph` lets `fix` edit it.
     """
 
     inputs: tuple[Input, ...]
@@ -61,6 +62,13 @@ class Model(ABC):
     def operation(self, tensor: str, recording: Recording) -> Operation | None:
         """The node that makes a tensor, on the recorded operands; None if it cannot run alone."""
         return None
+
+    def rerun(self, tensor: str, values: Mapping[str, Array], recording: Recording) -> Array:
+        """One tensor again in the model's own runtime, from other `values` of those that it reads.
+
+        All are real numbers, not codes. Raises CannotRun.
+        """
+        raise CannotRun("its layers cannot be run alone")
 
     def at(self, shapes: Shapes) -> Self:
         """The model to run at these input shapes."""

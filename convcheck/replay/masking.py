@@ -1,70 +1,95 @@
-"""Whether a tensor with no equal is a drift.
-
-Converters fuse and merge layers, so many such tensors are innocent: an equal tensor further on
-vouches for them, unless it could have hidden their difference.
-"""
+"""Faults that a later step hides, so that the tensors after it match all the same."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from enum import IntEnum
+from itertools import islice, product, takewhile
 
 import numpy as np
 
-from convcheck.replay.pairing import Pairing
-from convcheck.replay.steps import Step, Steps
+from convcheck.onnx_graph.facts import Array
+from convcheck.replay.blocks import whole_block
+from convcheck.replay.pairing import Match, Pairing
+from convcheck.replay.placing import likeliest_layouts
+from convcheck.running import measures
 from convcheck.running.roles import Role
 
-_DWARFED = 10  # a tensor this many times smaller vanishes in the tolerance of a Concat or a sum
-_SATURATED = 0.99
-_CLOSE_FOR_INTEGERS = 0.1
+_MOST_PAIRS = 48
+_UNRELATED = {False: 1e-3, True: 0.1}  # a relative error beyond a shift, by whether a model rounds
+# These give the same for inputs that differ by a shift, and the next by a scale too.
+_SHIFT_FREE = {"softmax", "logsoftmax"}
+_SCALE_FREE = {
+    *("layernormalization", "instancenormalization", "groupnormalization", "rmsnormalization"),
+    *("lpnormalization", "l2normalization", "meanvariancenormalization", "div", "realdiv", "rsqrt"),
+    *("argmax", "argmin", "topk", "topkv2", "sign"),
+}
+_SELECTING = {"relu", "relu6", "clip", "min", "max", "minimum", "maximum", "maxpool", "maxpool2d"}
 
 
-class Masking(IntEnum):
-    """How far the tensors after a step clear it, the most doubtful last."""
+def hidden_fault(pairing: Pairing, match: Match) -> Match | None:
+    """A fault inside the blocks of a match that is about to be made, which their end hides.
 
-    VOUCHED_FOR = 0  # an equal tensor follows
-    MASKED = 1  # one follows, past something that could hide a drift; only a proof counts
-    OPEN = 2  # none does
-
-
-def maskings(run: Steps, pairing: Pairing, outputs: Collection[str]) -> dict[Step, Masking]:
-    ends = {run.outputs[name] for name in outputs}
-    quantised = pairing.tolerance.precision == "integer"
-    errors = {
-        x: p.distance.error
-        for step, p in pairing.partners.items()
-        if p.equal
-        for x in (step, p.step)
-    }
-    after: dict[Step, Masking] = {}  # what all that follows a step leaves open
-    found: dict[Step, Masking] = {}
-    for step in reversed(run.steps):
-        passed_up = (
-            max(after[child], Masking.MASKED) if hides_by_size(child, step) else found[child]
-            for child in step.children
-        )
-        masking = after[step] = max(
-            [Masking.OPEN if step in ends else Masking.VOUCHED_FOR, *passed_up]
-        )
-        if step.role is Role.MASKS:
-            # A global pool brings even a gross drift down to the size of quantisation noise.
-            masking = max(masking, Masking.OPEN if quantised else Masking.MASKED)
-        elif step in errors:
-            loose = quantised and errors[step] > _CLOSE_FOR_INTEGERS
-            masking = Masking.MASKED if loose else Masking.VOUCHED_FOR
-            if not pairing.matched.issuperset(step.parents) and _saturated(step):
-                masking = max(after[step], Masking.MASKED)
-        found[step] = masking
-    return found
+    A converter that changes a tensor on purpose undoes that later. Where the end matches with the
+    changed tensor substituted as well, nothing undid it: a mean, or a saturated softmax, hid it.
+    """
+    inner = [x for x in match.theirs.steps[:-1] if x.computes]
+    if not any(x.role is Role.MIXES or (pairing.rounds and not x.recodes) for x in inner):
+        return None
+    rerun = pairing.rerun(match.target)
+    ours = [x for x in (*match.ours.feeders, *match.ours.steps[:-1]) if x.computes or not x.parents]
+    # A rounding is suspect only as the first step to differ, where it may stand for a ReLU.
+    firsts = (x for x in inner if not (x.recodes and len(pairing.block(x).computing)))
+    depths = {x: whole_block(x, rerun.known).depth for x in ours}
+    options = (
+        (target, step)
+        for target, step in product(firsts, reversed(ours))
+        if depths[step] == pairing.block(target).depth
+        and (depths[step] or pairing.rounds)
+        and step.value.size == pairing.shown(target).size
+        and (step.unfinished or not target.unfinished)
+    )
+    for target, step in islice(options, _MOST_PAIRS):
+        ranked = likeliest_layouts(pairing, step, target, rerun)
+        if not ranked or pairing.match_if_equal(step, target, rerun):
+            continue
+        pair = pairing.match(step, target, rerun, ranked[0][1], judged=False)
+        trial = pairing.supposing(pair)
+        for later in (x for x in inner if x.position > target.position):
+            if found := trial.find(later):
+                trial.anchor(found)
+        again = trial.match_if_equal(match.step, match.target, trial.rerun(match.target))
+        if again and _was_hidden(pairing, pair, rerun.value(step), match, again):
+            return pair
+    return None
 
 
-def hides_by_size(child: Step, step: Step) -> bool:
-    joins = len(child.parents) > 1 or child.op.lower().startswith(("add", "sub", "where", "select"))
-    return joins and child.scale > _DWARFED * step.scale
+def _was_hidden(pairing: Pairing, pair: Match, ours: Array, match: Match, again: Match) -> bool:
+    """Whether the steps after a pair are blind to its difference here, and not on every input."""
+    assert match.fit and again.fit
+    later = whole_block(match.step, {*pairing.anchors, pair.step}).computing
+    # Only a layer's own output is worth testing against a normaliser beyond the next layer.
+    near = later if pair.ours.depth else takewhile(lambda x: x.role is not Role.MIXES, later)
+    after = {step.op.removeprefix("qlinear") for step in near if not step.scales}
+    if after & (_SHIFT_FREE | _SCALE_FREE):
+        scale_free = bool(after & _SCALE_FREE)
+        limit = _UNRELATED[pairing.rounds]
+        return bool(pair.ours.depth) and _unexplained(ours, pair.value, scale_free) > limit
+    if not pairing.rounds:
+        return _unexplained(ours, pair.value, scaled=True) > _UNRELATED[False]
+    # A converter may apply part of a clip early. Had it undone any other change, the fit with the
+    # changed tensor substituted would be the worse.
+    only_selects = all(step.op in _SELECTING for step in later)
+    return not only_selects and again.fit.rms < match.fit.rms
 
 
-def _saturated(step: Step) -> bool:
-    x = step.value
-    at_ends = np.count_nonzero((x == x.min()) | (x == x.max()))
-    return bool(step.constant or (x.size > 100 and at_ends > _SATURATED * x.size))
+def _unexplained(ours: Array, theirs: Array, scaled: bool) -> float:
+    """Their difference, once each slice along the best axis is shifted, and perhaps scaled."""
+    ours, theirs = (np.atleast_2d(np.squeeze(x)).astype(float) for x in (ours, theirs))
+    left = []
+    for axis in range(ours.ndim):
+        others = tuple(each for each in range(ours.ndim) if each != axis)
+        for over in (others, (axis,)):
+            if np.prod([ours.shape[each] for each in over]) > 2:
+                a, b = (x - x.mean(over, keepdims=True) for x in (ours, theirs))
+                gain = (a * b).sum(over, keepdims=True) / ((a * a).sum(over, keepdims=True) + 1e-30)
+                left.append(measures.rms(b - (gain if scaled else 1) * a) / (measures.rms(b) or 1))
+    return min(left, default=0)

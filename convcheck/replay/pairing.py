@@ -1,193 +1,230 @@
-"""Pairs the tensors of two runs by value and order. Names play no part."""
+"""Matches the port's tensors with the source's, by value and order. Names play no part."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import islice, product
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from copy import copy
+from functools import lru_cache
 from typing import NamedTuple
 
-from convcheck.replay.distance import Distance, Tolerance
-from convcheck.replay.steps import Step, Steps
-from convcheck.results import InputPair, OutputPair
+import numpy as np
+
+from convcheck.onnx_graph.facts import Array
+from convcheck.replay import rounding
+from convcheck.replay.alignment import Alignment, alignments, rebatched
+from convcheck.replay.blocks import Block, behind, descendants, whole_block
+from convcheck.replay.fit import Fit, fit, rough_error
+from convcheck.replay.rerun import Memory, Rerun
+from convcheck.replay.steps import Clamp, Step, Steps, is_constant
+from convcheck.results import InputPair
 from convcheck.running.roles import Role
 
-_NEARBY = 24  # steps of the converted model looked at for each of the source's
-_ALIKE = 2  # and on either side by size and magnitude
-_ANCHORS = 4
+BLOCK_STEPS = 96  # more than any one layer is spelled in
+CLEAN = 0.01  # of what is allowed: an error so small that no other tensor could fit better
+_CANDIDATES = 64  # steps of the source that are tried for one of the port
+# Under noise, what is added to the error of each further step that fits, and of one that a bias or
+# a BatchNorm is still to follow. A wrong choice would apply that step twice, or not at all.
+_LATER, _UNFINISHED = 0.1, 0.5
+_PLAUSIBLE = {False: 0.02, True: 0.7}  # a sample's relative error, by whether a model rounds
 
 
-class Partner(NamedTuple):
-    step: Step
-    distance: Distance
-    equal: bool
+class Match(NamedTuple):
+    """A step of the source beside one of the port, whether or not they are equal."""
+
+    step: Step  # the source's
+    target: Step  # the port's
+    alignment: Alignment
+    value: Array  # the target's, in the source's layout
+    fit: Fit | None  # None if they were not judged, as those of a fault or of two shapes are not
+    ours: Block  # the steps that led to each since the matches before
+    theirs: Block
+
+    @property
+    def equal(self) -> bool:
+        return bool(self.fit and self.fit.equal)
+
+    @property
+    def telling(self) -> bool:
+        """Whether it could not have come about by luck."""
+        return bool(self.fit and self.equal and not (self.fit.vague or is_constant(self.value)))
 
 
-def downstream(starts: Iterable[Step]) -> Iterator[Step]:
-    """The steps themselves and all that follows, the nearest first."""
-    queue = deque(dict.fromkeys(starts))
-    seen = set(queue)
-    while queue:
-        yield (step := queue.popleft())
-        for child in islice((child for child in step.children if child not in seen), _NEARBY):
-            seen.add(child)
-            # A change of layout is no distance at all.
-            (queue.appendleft if child.role is Role.LAYOUT else queue.append)(child)
-
-
-def computing(steps: Iterable[Step]) -> Iterator[Step]:
-    return (step for step in steps if step.role is not Role.LAYOUT or not step.parents)
-
-
-@dataclass
 class Pairing:
-    source: Steps
-    converted: Steps
-    tolerance: Tolerance
-    partners: dict[Step, Partner] = field(default_factory=dict)  # the nearest, equal or not
-    matched: set[Step] = field(default_factory=set)  # on either side
-    anchors: dict[Step, list[Step]] = field(
-        default_factory=dict
-    )  # where the converted run has got to
-    noise: dict[Step, tuple[float, float]] = field(default_factory=dict)  # relative and absolute
+    """The matches so far between two runs, and the means to find the next."""
 
-    def pair(self, inputs: Iterable[InputPair]) -> None:
-        starts = [
-            {step.layer: step for step in run.steps if step.op == "Input"}
-            for run in (self.source, self.converted)
-        ]
+    def __init__(
+        self, source: Steps, port: Steps, tolerance: float | None, batches: tuple[int, int]
+    ) -> None:
+        self.source, self.port, self.tolerance, self._batches = source, port, tolerance, batches
+        self.rounds = source.rounds or port.rounds
+        self.anchors: dict[Step, Array] = {}  # the source's steps, with the port's values
+        self.matches: dict[Step, tuple[Match, ...]] = {}  # by the port's step
+        self.moved = source.model.channels_last != port.model.channels_last  # their layouts differ
+        self._spent: set[Step] = set()  # steps of the source whose every reader is accounted for
+        self._batched: set[Step] = set()  # steps of the port with another batch than the source's
+        self._memory = Memory()
+        self._port_reach = lru_cache(maxsize=4)(_recorded_reach)
+
+    def start(self, inputs: Iterable[InputPair]) -> None:
         for pair in inputs:
-            if (ours := starts[0].get(pair.source)) and (theirs := starts[1].get(pair.converted)):
-                self.matched |= {ours, theirs}
-                self.anchors[ours] = [theirs]
-        self._by_magnitude = sorted(computing(self.converted.steps), key=_magnitude)
-        for step in (step for step in self.source.steps if step.op != "Input"):
-            anchors = (anchor for parent in step.parents for anchor in self.anchors.get(parent, ()))
-            self.anchors[step] = sorted(set(anchors), key=lambda anchor: -anchor.position)[
-                :_ANCHORS
-            ]
-            self.noise[step] = self.inherited(step)
-            if step.role is not Role.LAYOUT:
-                self._find_partner(step)
-            elif self.matched.issuperset(step.parents):
-                self.matched.add(step)
-        for step in self.converted.steps:
-            recodes = step.role is Role.LAYOUT or step.op.lower().startswith("quantize")
-            if recodes and self.matched.issuperset(step.parents):
-                self.matched.add(step)
+            self.moved |= pair.layout != "same"
+            step, target = self.source.inputs[pair.source], self.port.inputs[pair.converted]
+            if step.value.size != target.value.size:
+                self._batched.update(descendants([target]))
+            self.anchor(self.nearest(step, target, self.rerun(target)))
 
-    def inherited(self, step: Step) -> tuple[float, float]:
-        noises = [self.noise.get(parent, (0, 0)) for parent in step.parents] or [(0, 0)]
-        return max(relative for relative, _ in noises), max(absolute for _, absolute in noises)
+    def anchor(self, match: Match) -> None:
+        self.anchors[match.step] = match.value
+        for step in reversed(match.ours.steps):
+            if all(child in self._spent or child in self.anchors for child in step.children):
+                self._spent.add(step)
+        self.matches[match.target] = (*self.matches.get(match.target, ()), match)
 
-    def allowed(self, step: Step, other: Step) -> float:
-        return self.tolerance.allowed(step, other, *self.inherited(step))
+    def supposing(self, match: Match) -> Pairing:
+        """A copy with one more match."""
+        other = copy(self)
+        other.anchors, other.matches = dict(self.anchors), dict(self.matches)
+        other._spent = set(self._spent)
+        other.anchor(match)
+        return other
 
-    def _find_partner(self, step: Step) -> None:
-        steps = islice(computing(downstream(self.anchors[step])), _NEARBY)
-        nearby = [other for other in steps if other.stored.size == step.stored.size]
-        at = bisect_left(self._by_magnitude, _magnitude(step), key=_magnitude)
-        # A constant tensor equals every other of its size, so only its place can pair it.
-        alike = [] if step.constant else self._by_magnitude[max(0, at - _ALIKE) : at + _ALIKE]
-        candidates = sorted(dict.fromkeys(nearby + alike), key=lambda x: abs(x.rms - step.rms))
-        equals = islice(
-            filter(None, (self._equal_partner(step, other) for other in candidates)),
-            1 if self.tolerance.precision == "single" else 3,
+    def block(self, target: Step) -> Block:
+        return whole_block(target, self.matches)
+
+    def inputs_of(self, target: Step) -> list[Match]:
+        """The matches that a step of the port is computed from."""
+        return [match for x in self.block(target).feeders for match in self.matches.get(x, ())]
+
+    def rerun(self, target: Step) -> Rerun:
+        """The source, from the very tensors that a step of the port is computed from."""
+        own = {match.step: match.value for match in self.inputs_of(target)}
+        return Rerun(ChainMap(own, self.anchors), self._memory)
+
+    def ahead(self, target: Step, depth: int) -> dict[Step, int]:
+        """The unmatched steps of the source that follow the target's inputs, with their depths."""
+        waiting = [match.step for match in self.inputs_of(target)]
+        seen, found = set(waiting), {}
+        for step in waiting:
+            for child in (child for child in step.children if child not in seen):
+                seen.add(child)
+                if child in self.anchors:  # the port may apply it later, as a ReLU after a pool
+                    waiting += [] if child.role is Role.MIXES else [child]
+                elif (block := behind(child, self.anchors, BLOCK_STEPS)) and block.depth <= depth:
+                    found[child] = block.depth
+                    waiting += [child] if len(found) < _CANDIDATES else []
+        return {x: found[x] for x in sorted(found.keys() - self._spent, key=lambda x: x.position)}
+
+    def find(self, target: Step, extra_depth: int = 0) -> Match | None:
+        """The source's step that gives this tensor, if one near enough does."""
+        block = self.block(target)
+        ahead = self.ahead(target, block.depth + extra_depth)
+        later = sorted(
+            filter(lambda x: x.computes, ahead), key=lambda x: abs(ahead[x] - block.depth)
         )
-        if partner := min(equals, key=lambda equal: equal.distance.carried, default=None):
-            self.partners[step], self.anchors[step] = partner, [partner.step]
-            self.matched |= {step, partner.step}
-            carried = partner.distance.carried
-            self.noise[step] = carried, min(partner.distance.largest, carried * step.scale)
-            return
-        self.noise[step] = self.noise[step][0], 0
-        # Past a drift, the closest in value among the next few stands for it in the plot.
-        unmatched = [other for other in nearby if other not in self.matched][: _ANCHORS + 2]
-        estimates = {other: self.tolerance.estimate(step.value, step, other) for other in unmatched}
-        other = min(
-            (other for other in unmatched if estimates[other]),
-            key=lambda x: estimates[x][0][0],
-            default=None,
+        # A step that only rounds may give the tensor that it read.
+        same = [] if block.computing else [match.step for match in self.inputs_of(target)][-1:]
+        return self.best(same + later, target, self.rerun(target))
+
+    def best(self, candidates: Iterable[Step], target: Step, rerun: Rerun) -> Match | None:
+        """Under noise several may fit, and a later one must then fit clearly better."""
+        # Once a fault has changed a size, the recorded ones no longer hold.
+        resized = any(x.value.shape != x.step.value.shape for x in self.inputs_of(target))
+        size, found = self.shown(target).size, list[tuple[float, Match]]()
+        for step in candidates:
+            if (resized or step.value.size == size) and (
+                match := self.match_if_equal(step, target, rerun)
+            ):
+                assert match.fit
+                if (match.fit.excess <= CLEAN and not self.rounds) or not match.fit.rms:
+                    return match
+                handicap = _LATER * len(found) + (_UNFINISHED if step.unfinished else 0)
+                found.append((match.fit.rms * (1 + handicap), match))
+        match = min(found, key=lambda each: each[0])[1] if found else None
+        return None if match and self._too_early(match, rerun) else match
+
+    def _too_early(self, match: Match, rerun: Rerun) -> bool:
+        """Whether the port has yet to add a bias, say, that is smaller than the noise."""
+        end = match.target
+        while end.unfinished:
+            end = next(end.followers)
+        if end is match.target or end.value.shape != match.target.value.shape:
+            return False
+        later = self.match_if_equal(match.step, end, rerun)
+        return bool(later and later.fit and match.fit and later.fit.rms < 2 * match.fit.rms)
+
+    def by_symmetry(self, match: Match, rerun: Rerun) -> bool:
+        """Whether two tensors agree only when transposed, though no step moved their cells."""
+        steps = (*whole_block(match.step, rerun.known).steps, *match.theirs.steps)
+        inputs = [x for x in self.inputs_of(match.target) if x.value.ndim == match.value.ndim]
+        shown = self.shown(match.target)
+        if not (inputs and all(x.computes for x in steps)):
+            return False
+        kept = (x.alignment._replace(shape=match.value.shape) for x in inputs)
+        same = [x for x in kept if len(x.theirs) == shown.ndim and x.keeps_axes(shown.shape)]
+        return bool(same) and not any(
+            np.array_equal(x.apply(shown), match.value, True) for x in same
         )
-        if other and (measured := self.tolerance.measure(step.value, step, other)):
-            self.partners[step] = Partner(other, measured[0], False)
-            self.anchors[step] = [other, *self.anchors[step]][:_ANCHORS]
 
-    def _equal_partner(self, step: Step, other: Step) -> Partner | None:
-        allowed = self.allowed(step, other)
-        distance = self.tolerance.within(step.value, step, other, allowed)
-        return distance and Partner(other, distance, True)
+    def match_if_equal(
+        self, step: Step, target: Step, rerun: Rerun, strict: bool = False
+    ) -> Match | None:
+        """Their match, if they are equal in some layout. Most pairs are turned away on a sample."""
+        ranked = self.ranked(step, target, rerun, strict)
+        if not ranked or (ranked[0][0] > _PLAUSIBLE[self.rounds] and self._may_skip(strict)):
+            return None
+        # A sparse tensor can look the same in several layouts.
+        alike = (each for error, each in ranked[:4] if error <= 1.01 * ranked[0][0])
+        matches = (self.match(step, target, rerun, each) for each in alike)
+        return next((match for match in matches if match.equal), None)
 
-    def outputs(self, names: Mapping[str, str], whole: bool) -> list[OutputPair]:
-        """As told, then those of one size by value, then the rest by likeness of shape.
+    def _may_skip(self, strict: bool) -> bool:
+        return not strict and self.tolerance is None
 
-        Unless both models are `whole`, an output that the other computes on its way is left out.
-        """
-        ours, theirs = dict(self.source.outputs), dict(self.converted.outputs)
+    def nearest(self, step: Step, target: Step, rerun: Rerun, judged: bool = True) -> Match:
+        """Their match in the layout that brings them closest. They must be of one size."""
+        return self.match(step, target, rerun, self.ranked(step, target, rerun)[0][1], judged)
 
-        def rank(pair: OutputPair) -> tuple[bool, bool, bool, float]:
-            told, namesakes = (
-                names.get(pair.source) == pair.converted,
-                pair.source == pair.converted,
-            )
-            return not told, not pair.equal, not namesakes, pair.relative_error or 0
+    def ranked(
+        self, step: Step, target: Step, rerun: Rerun, strict: bool = False
+    ) -> list[tuple[float, Alignment]]:
+        """Each layout with a sample's error in it, the best first."""
+        ours, theirs, grids = rerun.value(step), self.shown(target), grids_of(step, target)
+        options = alignments(ours.shape, theirs.shape, strict)
+        found = [(rough_error(*each.samples(ours, theirs), grids), each) for each in options]
+        return sorted(found, key=lambda each: each[0])
 
-        likely = (
-            self._output_pair(a, b)
-            for a, b in product(ours, theirs)
-            if ours[a].stored.size == theirs[b].stored.size or b in (a, names.get(a))
-        )
-        pairs = []
-        for pair in sorted(likely, key=rank):
-            on_the_way = ours.get(pair.source) in self.matched or (
-                theirs.get(pair.converted) in self.matched
-            )
-            if on_the_way and not (whole or pair.equal or pair.source in names):
-                continue
-            if pair.source in ours and pair.converted in theirs:
-                pairs.append(pair)
-                del ours[pair.source], theirs[pair.converted]
-        for a, step in ours.items():
-            new = any if whole else all
-            options = [b for b in theirs if new(x not in self.matched for x in (step, theirs[b]))]
-            if options:
-                b = max(
-                    options, key=lambda b: len({*step.stored.shape} & {*theirs[b].stored.shape})
-                )
-                pairs.append(self._output_pair(a, b))
-                del theirs[b]
-        order = {name: at for at, name in enumerate(self.source.outputs)}
-        return sorted(pairs, key=lambda pair: order[pair.source])
+    def match(
+        self, step: Step, target: Step, rerun: Rerun, alignment: Alignment, judged: bool = True
+    ) -> Match:
+        """In a given layout, whether or not they are equal."""
+        ours, value = rerun.value(step), alignment.apply(self.shown(target))
+        blocks = whole_block(step, rerun.known), self.block(target)
 
-    def _output_pair(self, a: str, b: str) -> OutputPair:
-        ours, theirs = self.source.outputs[a], self.converted.outputs[b]
-        shapes = ours.value.shape, theirs.value.shape
-        measured = self.tolerance.measure(ours.value, ours, theirs, strict=True)
-        if measured is None:
-            return OutputPair(a, b, *shapes, False, None, None)
-        computed = ours
-        while computed.role is Role.LAYOUT and computed.parents:
-            computed = computed.parents[0]
-        equal = measured[0].error <= self.allowed(computed, theirs)
-        return OutputPair(a, b, *shapes, equal, measured[0].largest, measured[0].relative)
+        def reaches() -> Iterator[Array]:
+            theirs = self._port_reach(blocks[1])
+            yield alignment.apply(self._rebatched(theirs) if target in self._batched else theirs)
+            yield rounding.reach(blocks[0], rerun.value, rerun.operation)
 
-    def by_depth(self) -> tuple[tuple[str, float | None], ...]:
-        """The error at each source layer that has a counterpart."""
-        best: dict[Step, Step] = {}
-        for step, partner in self.partners.items():
-            rival = best.setdefault(partner.step, step)
-            if partner.distance.error <= self.partners[rival].distance.error:
-                best[partner.step] = step
-        kept = set(best.values())
-        errors = {
-            step.layer: partner.distance.relative
-            for step, partner in self.partners.items()
-            if step in kept and (partner.equal or partner.step not in self.matched)
-        }
-        return tuple(errors.items())
+        found = None
+        if judged and ours.shape == value.shape:
+            found = fit(ours, value, grids_of(step, target), reaches(), self.tolerance, self.rounds)
+            found = found._replace(vague=found.vague or not rerun.stale.isdisjoint(blocks[0].steps))
+        # Going on from the source's own array lets its next step keep its recorded value too.
+        value = ours if found and not found.largest else value
+        return Match(step, target, alignment, value, found, *blocks)
+
+    def shown(self, target: Step) -> Array:
+        """A tensor of the port, with the source's batch."""
+        return self._rebatched(target.value) if target in self._batched else target.value
+
+    def _rebatched(self, x: Array) -> Array:
+        return rebatched(x, own=self._batches[1], other=self._batches[0])
 
 
-def _magnitude(step: Step) -> tuple[int, float]:
-    return step.value.size, step.rms
+def grids_of(step: Step, target: Step) -> list[Clamp]:
+    return [each for each in (step.grid_clamp, target.clamp) if each]
+
+
+def _recorded_reach(block: Block) -> Array:
+    return rounding.reach(block, lambda step: step.value, lambda step: step.operation)

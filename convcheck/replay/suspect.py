@@ -1,140 +1,189 @@
-"""The place where two models part, and reruns of it under a hypothesis."""
+"""A place where two runs part, and reruns of it under a hypothesis."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from convcheck.errors import CannotRun
 from convcheck.geometry import Windows
-from convcheck.onnx_graph.builder import CannotWrite
 from convcheck.onnx_graph.facts import Array
-from convcheck.replay.distance import Distance
-from convcheck.replay.pairing import Pairing, downstream
-from convcheck.replay.steps import Step, as_float
-from convcheck.running import measures, single_layer
+from convcheck.replay.blocks import Block, whole_block
+from convcheck.replay.fit import within_grids
+from convcheck.replay.pairing import BLOCK_STEPS, Match, Pairing, grids_of
+from convcheck.replay.rerun import Rerun
+from convcheck.replay.steps import Step, is_constant
+from convcheck.running import measures
 from convcheck.running.operation import Operation
 from convcheck.running.roles import Role
 
-_REGION = 16
+_FEWEST_CELLS = 4  # one of so many hypotheses could meet fewer by chance
+_AS_GOOD = 1.2  # times the least error: a more specific cause that comes this near wins
+_MOST_CHANGED = 1 / 4  # of its largest change: the cells on which a hypothesis is put to the test
+_FAR_CLOSER = 3  # times nearer to the port than the source itself is, on those cells
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A cause, with the changes to the source's operations that would give the port's values."""
+    """A cause, with the changes to the source that would give the port's values."""
 
     cause: str
     culprit: Step
     changes: Mapping[Step, Operation]
     message: str
     ported: Windows | None = None
-    merged: bool = False  # it holds only if the converted model has one layer for several
+    values: Mapping[Step, Array] = field(default_factory=dict)  # tensors that are replaced whole
+    targets: tuple[Step, ...] | None = None  # if it holds only for some of the port's steps
+    stated: bool = False  # the port's file says so, and it is no guess
 
 
-class Reproduction(NamedTuple):
-    """The two tensors that a hypothesis brought together, and how closely."""
+class Proof(NamedTuple):
+    """A hypothesis, and the two tensors that it brought together."""
 
-    step: Step  # of the source, rerun
-    target: Step  # of the converted model
-    distance: Distance
+    hypothesis: Hypothesis
+    match: Match
 
-
-def compute(operation: Operation) -> Array | None:
-    """None if the operands do not suit the node, as they may not under a wrong hypothesis."""
-    try:
-        return single_layer.run(operation)
-    except (CannotRun, CannotWrite, ValueError):
-        return None
+    @property
+    def error(self) -> float:
+        return self.match.fit.rms if self.match.fit else 0
 
 
 class Suspect:
-    """A source step with no equal, the steps around it, and the converted ones near it."""
+    """The source's steps that may be at fault, and the port's that they may have become."""
 
-    def __init__(
-        self,
-        pairing: Pairing,
-        step: Step,
-        targets: Sequence[Step],
-        *,
-        certain: bool = False,
-        within_noise: bool = False,
-    ) -> None:
-        self.pairing, self.step = pairing, step
-        self.targets = targets  # the converted steps that a hypothesis may reproduce
-        self.certain = certain  # the two differ, whether or not a cause is found
-        self.within_noise = within_noise  # their values passed as equal
-        siblings = [child for parent in step.parents for child in parent.children]
-        starts = [step, *(other for other in siblings if other not in pairing.matched)]
-        # The steps that are run again after a change.
-        self.region = sorted(islice(downstream(starts), _REGION), key=lambda each: each.position)
-        # What follows a layer may be fused into it, so the fault can lie anywhere before the next.
-        layers_before = {step: int(step.role is Role.MIXES)}
-        for later in self.region:
-            counts = [layers_before[parent] for parent in later.parents if parent in layers_before]
-            if counts and (later not in pairing.matched or step in pairing.matched or within_noise):
-                layers_before[later] = max(counts) + int(later.role is Role.MIXES)
-        self.chain = [each for each, count in layers_before.items() if count < 2]
+    rerun: Rerun  # the source, from the tensors that the port had before the fault
+    inputs: list[Match]  # those tensors
+    source_steps: list[Step]  # up to and including the first layer after them
+    region: list[Step]  # those and the next layer's, as the port may have merged the two
+    port_steps: list[Step]  # the port's, as far as `source_steps` go
+    targets: list[Step]  # the port's tensors that a hypothesis may reproduce, the best first
+
+    def __init__(self, pairing: Pairing, stall: Step, pair: Match | None = None) -> None:
+        """`stall` is a tensor with no match, and `pair` the place of the fault if it is known."""
+        self.pairing, self.pair = pairing, pair
+        self.rerun = pairing.rerun(stall)
+        self.inputs = pairing.inputs_of(pair.target if pair else stall)
+        # Where values are only reordered or padded, the fault is that of the layer that reads them.
+        inner = pair.ours.computing + pair.theirs.computing if pair else []
+        self._end = pair if any("pad" not in step.op for step in inner) else None
+        if self._end:
+            depths = {x: whole_block(x, self.rerun.known).depth for x in self._end.ours.steps}
+        else:
+            depths = pairing.ahead(stall, 2)
+        theirs = self._end.theirs.steps if self._end else pairing.block(stall).steps[:BLOCK_STEPS]
+        self.region = list(depths)
+        self.source_steps = [step for step, depth in depths.items() if depth < 2]
+        self.port_steps = [step for step in theirs if pairing.block(step).depth < 2]
+        # Between two linear layers in a row, a converter may move the bias along.
+        near = (x for x in theirs if x in self.port_steps or _is_linear(pairing.block(x)))
+        # A port that leaves a step out has its pair at a tensor that is matched already.
+        self.targets = [
+            *dict.fromkeys([*([pair.target] if pair else []), *filter(self._is_end, near)])
+        ]
+
+    def _is_end(self, target: Step) -> bool:
+        """Not if the port goes on to add a bias or to crop, which a hypothesis would then lack."""
+        if not target.computes:
+            return not target.children
+        return not any(x.scales or "slice" in x.op for x in target.followers)
+
+    def value(self, step: Step) -> Array:
+        return self.rerun.value(step)
 
     def operations(self) -> Iterator[tuple[Step, Operation]]:
-        """The steps that may be at fault, and can be rerun."""
-        return ((step, step.operation) for step in self.chain if step.operation)
+        """The steps that may be at fault, each on the input that the port gave it."""
+        for step in self.source_steps:
+            if operation := self.rerun.operation(step):
+                yield step, self.rerun.fed(step, operation.idiom) if operation.idiom else operation
 
-    def target_operations(self) -> Iterator[tuple[Step, Operation]]:
-        return ((step, step.operation) for step in self.targets if step.operation)
+    def port_operations(self) -> Iterator[tuple[Step, Operation]]:
+        for step in self.port_steps:
+            if operation := step.operation:
+                yield step, operation.idiom or operation
 
-    def reproduce(self, hypothesis: Hypothesis) -> Reproduction | None:
-        values: dict[Step, Array] = {}
-        for step in self.region:
-            # Between two linear layers in a row, a converter may move the bias along.
-            changed = [parent for parent in step.parents if parent in values]
-            follows = changed and (step.role is not Role.MIXES or changed[0].role is Role.MIXES)
-            operation = hypothesis.changes.get(step) or (step.operation if follows else None)
-            rerun = {parent.tensor: values[parent] for parent in values}
-            stored = compute(operation.with_tensors(rerun)) if operation else None
-            if stored is None:
-                continue
-            values[step] = stored
-            if values.keys() >= hypothesis.changes.keys():
-                for target in self.targets:
-                    if (distance := self._explains(step, as_float(stored), target)) and (
-                        not hypothesis.merged or len(self.layers_behind(target)) == 1
-                    ):
-                        return Reproduction(step, target, distance)
+    def aligned(self, step: Step) -> Iterator[tuple[Step, Array]]:
+        """Each target that has the step's size, in the step's layout."""
+        for target in self.targets:
+            for _, alignment in self.pairing.ranked(step, target, self.rerun)[:2]:
+                yield target, alignment.apply(self.pairing.shown(target))
+
+    def prove(self, hypotheses: Iterable[Hypothesis]) -> Proof | None:
+        """The one that explains most. Under noise a wrong cause can come near, but not nearest."""
+        proofs = []
+        for hypothesis in hypotheses:
+            if match := self._reproduce(hypothesis):
+                proofs.append(Proof(hypothesis, match))
+                if match.target is self.targets[0] and not self.pairing.rounds:
+                    return proofs[-1]
+        reached = {proof.match.target for proof in proofs}
+        best = next((target for target in self.targets if target in reached), None)
+        rivals = [proof for proof in proofs if proof.match.target is best]
+        least = min((proof.error for proof in rivals), default=0)
+        return next((proof for proof in rivals if proof.error <= _AS_GOOD * least), None)
+
+    def _reproduce(self, hypothesis: Hypothesis) -> Match | None:
+        rerun = self.rerun.changed(hypothesis.changes, hypothesis.values)
+        if rerun is None:
+            return None
+        changed = {*hypothesis.changes, *hypothesis.values}
+        ends = []
+        for step in dict.fromkeys([*hypothesis.values, *hypothesis.changes, *self.region]):
+            block = whole_block(step, self.rerun.known)
+            allowed = step in self.source_steps or step in changed or self.follows_linearly(step)
+            if allowed and changed <= {step, *block.steps, *block.feeders}:
+                ends.append(step)
+        for target in self.targets if hypothesis.targets is None else hypothesis.targets:
+            for step in (x for x in ends if x.computes or not target.computes or x in changed):
+                if self._leaves_steps_out(step, target):
+                    continue
+                strict = not target.computes and not target.children
+                match = self.pairing.match_if_equal(step, target, rerun, strict)
+                # Where the noise drowns the signal, any hypothesis would pass.
+                vague = match and match.fit and match.fit.vague and not hypothesis.stated
+                sound = match and not vague and not self.pairing.by_symmetry(match, self.rerun)
+                if match and sound and self._is_far_closer(match, rerun, strict):
+                    return match
         return None
 
-    def _explains(self, step: Step, value: Array, target: Step) -> Distance | None:
-        tolerance, strict = self.pairing.tolerance, step.role is Role.LAYOUT
-        distance = tolerance.within(value, step, target, self.pairing.allowed(step, target), strict)
-        if distance is None or target.constant or (strict and target.children):
-            return None
-        if value.shape != step.value.shape:
-            return None if self.within_noise else distance
-        unchanged = tolerance.measure(step.value, step, target, strict)
-        if unchanged and unchanged[0].error <= distance.error:
-            return None
-        # Slipping under the tolerance proves nothing: it must be far closer where it changes most.
-        measured = tolerance.measure(value, step, target, strict)
-        assert measured
-        ours, before, theirs = (
-            tolerance.clipped(x, step, target) for x in (value, step.value, measured[1])
-        )
-        change = np.nan_to_num(measures.errors(ours, before), nan=np.inf)
-        most = change >= change.max() / 4
-        now, was = (
-            np.nan_to_num(measures.errors(x, theirs)[most], nan=np.inf).mean(dtype=float)
-            for x in (ours, before)
-        )
-        return distance if 3 * now < was else None
+    def follows_linearly(self, step: Step) -> bool:
+        return _is_linear(whole_block(step, self.rerun.known))
 
-    def layers_behind(self, target: Step) -> list[Step]:
-        """The windows and products that the converted model took to get to a target."""
-        steps = [target]
-        for step in steps:
-            steps += [x for x in step.parents if x not in self.pairing.matched and x not in steps][
-                : _REGION - len(steps)
-            ]
-        return [step for step in steps if step.role is Role.MIXES]
+    def _leaves_steps_out(self, step: Step, target: Step) -> bool:
+        """Whether the source goes on from here to the place of the fault, by more than a ReLU."""
+        if not self._end or target is not self._end.target:
+            return False
+        rest = whole_block(self._end.step, {*self.rerun.known, step}).computing
+        return any(not later.op.startswith("relu") for later in rest)
+
+    def _is_far_closer(self, match: Match, rerun: Rerun, strict: bool) -> bool:
+        """Slipping under the noise proves nothing: it must be far closer where it changes most."""
+        step, target, before = match.step, match.target, self.value(match.step)
+        few = match.value.size < (_FEWEST_CELLS if before.shape == match.value.shape else 1)
+        if few or (is_constant(match.value) and np.isfinite(match.value).all()):
+            return False
+        unchanged = self.pairing.ranked(step, target, self.rerun, strict)
+        shown = self.pairing.shown(target)
+        if before.shape != match.value.shape or not unchanged:
+            return True
+        if not unchanged[0][0] and np.array_equal(unchanged[0][1].apply(shown), before):
+            return False
+        grids = grids_of(step, target)
+        ours, theirs = within_grids(rerun.value(step), match.value, grids)
+        before = within_grids(before, match.value, grids)[0]
+        change, now, was = (
+            np.nan_to_num(measures.errors(*pair), nan=np.inf)
+            for pair in ((ours, before), (ours, theirs), (before, theirs))
+        )
+        most = change >= _MOST_CHANGED * change.max()
+        return bool(_FAR_CLOSER * now[most].mean(dtype=float) < was[most].mean(dtype=float))
+
+
+def _is_linear(block: Block) -> bool:
+    """Whether it is two layers with no activation between them."""
+    steps = block.computing
+    last = max((x.position for x in steps if x.role is Role.MIXES), default=0)
+    plain = (x.role is Role.MIXES or x.scales or x.position > last for x in steps)
+    fused = (x.operation and x.operation.after for x in steps if x.position < last)
+    return block.depth == 2 and all(plain) and not any(fused)

@@ -2,33 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from convcheck.layers import spell
-from convcheck.reports import json, phrases
+from convcheck.reports import diff_phrases, json, phrases
 from convcheck.reports.drawing import side_by_side
-from convcheck.reports.page import Page
-from convcheck.results import DiffResult, Divergence, InputPair, OutputPair
+from convcheck.reports.error_chart import error_chart
+from convcheck.reports.page import Page, Span
+from convcheck.results import DiffResult, Divergence, LayerError, LayerNoise
 
-_DEPTH_ROWS = 12  # enough to show a trend, and still fit on a screen with the rest
-_LARGE_ERROR = 1e-3  # relative; far above float32 rounding
-_EMPTY_BAR_EXPONENT = -7  # a bar starts at 1e-7, which is float32 rounding
-_BAR_DECADES = 8  # and is full at ten times the largest value
-_MARKS_PER_DECADE = 2
-_NOISE = {
-    "single": "float32 rounding",
-    "half": "half-precision noise",
-    "integer": "quantisation noise",
-}
-
-
-class Verdict(NamedTuple):
-    """The report in one line."""
-
-    word: str  # "Equal" or "Drift"
-    detail: str
+_BAR_MARKS = 16  # two for each decade
+_INDENT = "  "
 
 
 def render(result: DiffResult, format: str) -> Page | str:
@@ -41,70 +24,34 @@ def render(result: DiffResult, format: str) -> Page | str:
         return fill_template(
             "diff.html",
             result=result,
-            verdict=_verdict(result),
-            input_line=_input_line,
-            output_line=_output_line,
-            proof_line=_proof_line,
+            diff_phrases=diff_phrases,
+            chart=error_chart(result.layers, result.error_by_depth),
         )
     return _text(result)
 
 
 def summary(result: DiffResult) -> Page:
     """The last line of the text report."""
-    page, verdict = Page(), _verdict(result)
+    page, verdict = Page(), diff_phrases.verdict(result)
     page.line((f"{verdict.word}: ", "bold green" if result.equal else "bold red"), verdict.detail)
     return page
-
-
-def _verdict(result: DiffResult) -> Verdict:
-    found = result.divergence
-    if found is None:
-        tensors = phrases.count(result.matched_tensors, "tensor")
-        given = result.tolerance
-        within = _NOISE[result.precision] if given is None else f"a tolerance of {given:g}"
-        return Verdict(word="Equal", detail=f"{tensors} paired, within {within}.")
-    cause = f"{found.cause}, proved" if found.proved else "cause unknown"
-    detail = f"the models part at {found.source_layer} ({cause})."
-    if all(pair.equal for pair in result.outputs):
-        detail += " The outputs hide it on this input."
-    return Verdict(word="Drift", detail=detail)
-
-
-def _input_line(pair: InputPair) -> str:
-    """Such as "x 1x3x8x8 -> image 1x8x8x3 (NCHW to NHWC)"."""
-    source = f"{pair.source} {spell(pair.source_shape)}"
-    line = f"{source} -> {pair.converted} {spell(pair.converted_shape)}"
-    if pair.layout != "same":
-        line += f" ({pair.layout.upper().replace('-TO-', ' to ')})"
-    return line
-
-
-def _output_line(pair: OutputPair) -> str:
-    """Such as "y -> logits: differs, max error 0.5"."""
-    if pair.max_abs_error is None:
-        error = f"{spell(pair.source_shape)} against {spell(pair.converted_shape)}"
-    else:
-        error = phrases.error_size(pair.max_abs_error, pair.relative_error)
-    return f"{pair.source} -> {pair.converted}: {'equal' if pair.equal else 'differs'}, {error}"
-
-
-def _proof_line(found: Divergence) -> str:
-    return f"the source layer, rerun that way, matches to within {found.proof_error:.1e}"
 
 
 def _text(result: DiffResult) -> Page:
     page = Page()
     page.line((result.source, "bold"), " -> ", (result.converted, "bold"))
     for pair in result.inputs:
-        page.field("input", _input_line(pair))
+        page.field("input", diff_phrases.input_line(pair))
     for output in result.outputs:
-        page.field("output", _output_line(output))
+        page.field("output", diff_phrases.output_line(output, result))
     page.line()
-    if result.divergence:
-        page.extend(_divergence(result.divergence))
-        page.line()
-    if result.error_by_depth:
-        page.table(_depth_table(result.error_by_depth), "  ")
+    blocks = [_divergences(group) for group in diff_phrases.folded(result.divergences)]
+    if result.layers:
+        blocks.append(_layer_table(result.layers))
+    if result.noise:
+        blocks.append(_noise_table(result.noise))
+    for block in blocks:
+        page.extend(block)
         page.line()
     for note in result.notes:
         page.line(note)
@@ -112,39 +59,50 @@ def _text(result: DiffResult) -> Page:
     return page
 
 
-def _divergence(found: Divergence) -> Page:
+def _divergences(group: Sequence[Divergence]) -> Page:
+    """The first of some like divergences in full, and a line for each of the others."""
     page = Page()
-    layers = found.source_layer
-    if found.converted_layer:
-        layers += f" -> {found.converted_layer}"
-    page.line((f"drift[{found.cause}]", "bold red"), " ", (layers, "bold"))
-    page.line(f"  {found.message}")
-    if found.written and found.ported:
-        page.extend(side_by_side(found.written, found.ported, "converted"))
-    if found.max_abs_error is not None:
-        page.field("measured", phrases.error_size(found.max_abs_error, found.relative_error))
-    if found.proved:
-        page.field("proved", _proof_line(found))
-    page.field("fix", found.advice)
+    first, *others = group
+    more = f", and {len(others):,} more like it" if others else ""
+    layers = diff_phrases.layer_pair(first)
+    page.line((f"drift[{first.cause}]", "bold red"), " ", (layers, "bold"), more)
+    page.line(_INDENT, first.message)
+    if first.written and first.ported:
+        page.extend(side_by_side(first.written, first.ported, "converted"))
+    if measurement := diff_phrases.measurement(first):
+        page.field("measured", measurement)
+    if proof := diff_phrases.proof(first):
+        page.field("proved", proof)
+    for other in others:
+        parts = [diff_phrases.layer_pair(other), diff_phrases.evidence(other)]
+        page.field("also", ": ".join(filter(None, parts)))
+    page.field("fix", first.advice)
     return page
 
 
-def _depth_table(errors: Sequence[tuple[str, float | None]]) -> list[list[str]]:
-    """Evenly spaced layers, the last one, and the two where the error first grows large."""
-    large = (at for at, (_, error) in enumerate(errors) if error is None or error > _LARGE_ERROR)
-    first_large = next(large, 0)
-    evenly_spaced = range(0, len(errors), math.ceil(len(errors) / _DEPTH_ROWS))
-    shown = {*evenly_spaced, max(first_large - 1, 0), first_large, len(errors) - 1}
-    rows = [["error by depth", "", "layer"]]
-    for at in sorted(shown):
-        name, error = errors[at]
-        rows.append(["another shape" if error is None else f"{error:.1e}", _bar(error), name])
-    return rows
+def _layer_table(layers: Sequence[LayerError]) -> Page:
+    page, shown = Page(), diff_phrases.notable_layers(layers)
+    rows: list[list[str | Span]] = [["own error", "", "layer"]]
+    for layer in shown:
+        error = diff_phrases.error_cell(layer.own_error)
+        bar = "|" + "#" * round(_BAR_MARKS * diff_phrases.bar_share(layer.own_error))
+        if layer.equal:
+            rows.append([error, bar, layer.source_layer])
+        else:
+            rows.append([(error, "red"), (bar, "red"), (f"{layer.source_layer} (differs)", "red")])
+    page.table(rows, _INDENT)
+    if len(shown) < len(layers):
+        left_out = diff_phrases.left_out(layers, shown)
+        page.line(_INDENT, (f"{left_out}; --format html or json lists all.", "dim"))
+    return page
 
 
-def _bar(error: float | None) -> str:
-    """A relative error as a bar, on a log scale."""
-    if not error:
-        return "|"
-    decades = min(_BAR_DECADES, max(0.0, math.log10(error) - _EMPTY_BAR_EXPONENT))
-    return "|" + "#" * round(_MARKS_PER_DECADE * decades)
+def _noise_table(noise: Sequence[LayerNoise]) -> Page:
+    page = Page()
+    rows = [
+        [f"{layer.sqnr_db:.1f} dB", phrases.share(layer.clipped), layer.source_layer]
+        for layer in noise[: diff_phrases.NOISE_ROWS]
+    ]
+    page.table([["SQNR", "clipped", "layer"], *rows], _INDENT)
+    page.line(_INDENT, diff_phrases.NOISE_ADVICE)
+    return page

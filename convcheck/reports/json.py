@@ -15,8 +15,11 @@ from convcheck.results import (
     DiffResult,
     Divergence,
     Drift,
+    FedInput,
     Finding,
     InputPair,
+    LayerError,
+    LayerNoise,
     LayerResult,
     ModelResult,
     OutputPair,
@@ -199,6 +202,11 @@ def _diff(result: DiffResult) -> JsonObject:
         "outputs": [_output_pair(pair) for pair in result.outputs],
         "unpaired": result.unpaired,
         "divergence": _divergence(result.divergence) if result.divergence else None,
+        "divergences": [_divergence(divergence) for divergence in result.divergences],
+        "runs": [[_fed_input(fed) for fed in run] for run in result.runs],
+        "samples": result.samples,
+        "layers": [_layer_error(layer) for layer in result.layers],
+        "noise": [_layer_noise(layer) for layer in result.noise],
         "matched_tensors": result.matched_tensors,
         "error_by_depth": result.error_by_depth,
         "notes": result.notes,
@@ -225,6 +233,35 @@ def _output_pair(pair: OutputPair) -> JsonObject:
         "equal": pair.equal,
         "max_abs_error": pair.max_abs_error,
         "relative_error": pair.relative_error,
+        "cosine": pair.cosine,
+        "top1_agreement": pair.top1_agreement,
+    }
+
+
+def _fed_input(fed: FedInput) -> JsonObject:
+    return {
+        "name": fed.name,
+        "shape": fed.shape,
+        "low": fed.low,
+        "high": fed.high,
+        "seeded": fed.seeded,
+    }
+
+
+def _layer_error(layer: LayerError) -> JsonObject:
+    return {
+        "source_layer": layer.source_layer,
+        "converted_layer": layer.converted_layer,
+        "own_error": layer.own_error,
+        "equal": layer.equal,
+    }
+
+
+def _layer_noise(layer: LayerNoise) -> JsonObject:
+    return {
+        "source_layer": layer.source_layer,
+        "sqnr_db": layer.sqnr_db,
+        "clipped": layer.clipped,
     }
 
 

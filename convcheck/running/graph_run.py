@@ -19,6 +19,7 @@ from convcheck.onnx_graph.nodes import Scope
 from convcheck.onnx_graph.rewrite import Editor
 from convcheck.onnx_graph.weights import IN_MEMORY, Weights, reference
 from convcheck.running import cost, pieces
+from convcheck.running.exact_integers import use_unsigned_weights
 from convcheck.running.pieces import Cuts, Piece
 from convcheck.running.recording import Recording
 from convcheck.running.runnable_copy import made_runnable
@@ -35,13 +36,15 @@ def run(
     *,
     as_stored: bool = False,
     budget: int = limits.TENSOR_MEMORY,
+    keep_all: bool = False,
     resume: Callable[[str], Array | None] | None = None,
     runtime: str = runtimes.REFERENCE,
     cuts: Cuts = Cuts.BY_MEMORY,
 ) -> Iterator[Recording]:
-    """Run piece by piece, for the outputs, the layers' shapes, and the wanted tensors that fit.
+    """Run piece by piece, for the outputs, the layers' shapes, and the wanted tensors.
 
-    A piece's tensors are dropped as the next one starts. Layers that runtimes disagree on follow
+    Those that do not fit are left out, unless the caller has made room to `keep_all`. A piece's
+    tensors are dropped as the next one starts. Layers that runtimes disagree on follow
     the ONNX text, unless they are to run `as_stored`. With `resume`, the run goes on from
     resume(name) in place of each wanted tensor. Raises CannotRun.
     """
@@ -49,6 +52,8 @@ def run(
     room = cost.room_left(model, trace, budget, editor.edits) + 2 * limits.PIECE_BYTES
     seconds = cost.seconds_allowed(model, trace)
     proto = made_runnable(editor.result(), model, trace)
+    if as_stored:
+        use_unsigned_weights(proto.graph, trace)
     graph, wanted = Scope(proto.graph), set(wanted)
     runner = _PieceRunner(
         model=proto,
@@ -61,7 +66,7 @@ def run(
     yield Recording(tensors={name: x for name, x in feeds.items() if name in wanted})
     for piece in pieces.cut(graph, trace, cuts, runner.carried):
         kept = [name for node in piece.nodes for name in node.outputs if name in wanted]
-        if budget <= limits.MEMORY:  # a larger one is `diff`'s, which needs every tensor
+        if not keep_all:
             kept = _those_that_fit(kept, piece, trace, room)
         seen = runner.run(piece, kept, seconds, resume)
         if seen.carried_bytes > budget:  # of sizes that were unknown when the run was costed

@@ -49,6 +49,13 @@ def seeded(
     return np.asarray(rng.integers(1 if prod(shape) <= _FEW else 0, 2, shape, kind))
 
 
+def spanning(shape: Ints, values: range, seed: int = 0) -> Array:
+    """Whole numbers spread evenly over a range, with the highest first and the lowest last."""
+    cells = np.linspace(values[-1], values[0], prod(shape)).round().astype(np.int64)
+    np.random.default_rng(seed).shuffle(cells[1:-1])
+    return cells.reshape(shape)
+
+
 def feeds(inputs: Sequence[Input], shapes: Shapes, data: Mapping[str, Array]) -> dict[str, Array]:
     """An array for every input: the user's if it has the wanted shape, and else a seeded one."""
     found = {}

@@ -44,9 +44,10 @@ def _chunks(*tensors: Array) -> Iterator[list[Array]]:
 def errors(ours: Array, theirs: Array) -> Array:
     """|ours - theirs|; zero where both hold the same NaN or infinity, NaN where only one does."""
     with np.errstate(all="ignore"):
-        error = np.atleast_1d(
-            np.abs(np.subtract(ours, theirs, dtype=np.result_type(ours, np.float32)))
-        )
+        error = np.atleast_1d(np.subtract(ours, theirs, dtype=np.result_type(ours, np.float32)))
+        np.abs(error, out=error)
+    if ours.dtype.kind in "iu" and ours.dtype.itemsize == 8:  # float64 cannot tell large ones apart
+        np.maximum(error, ours != theirs, out=error)
     if not np.isfinite(error.max(initial=0)):
         error[~np.isfinite(error)] = np.nan
         error[np.atleast_1d((ours == theirs) | ((ours != ours) & (theirs != theirs)))] = 0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from convcheck.geometry import Windows
+from convcheck.geometry import Ints, Padding, Windows
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.nodes import Node
 
@@ -35,10 +35,18 @@ class Operation:
     computed: Mapping[int, str] = field(default_factory=dict)
     opset: int = 13
     windows: Windows | None = None  # if given, these are computed, whatever the attributes say
+    padding: Padding | None = None  # the rule that placed the windows, and would at other sizes
+    as_stored: bool = False  # the model's runtime took the node as it is, and not its windows
     channels_last: bool = False  # its input and output are, though the node takes channels first
     # Further nodes that the format fuses into this one. Each gets the result so far as its input.
     before: tuple[Operation, ...] = ()
     after: tuple[Operation, ...] = ()
+    shape: Ints | None = None  # of its output, if that is not the node's own
+    # The whole layer that this node ends, where a framework spells one in several nodes.
+    idiom: Operation | None = None
+    # By position, the step to which a constant was rounded. Each broadcasts over its constant.
+    rounded_to: Mapping[int, Array] = field(default_factory=dict)
+    rounds_input: bool = False  # to 8 bits over its range, as a dynamic-range layer does
 
     @classmethod
     def of(cls, op: str, *operands: Operand, **attributes: Any) -> Operation:
@@ -91,7 +99,17 @@ class Operation:
         operands = list(self.operands)
         for at, name in self.computed.items():
             operands[at] = tensors.get(name, operands[at])
-        return replace(self, operands=tuple(operands))
+        changed = replace(self, operands=tuple(operands))
+        if not (self.windows and self.padding):
+            return changed
+        sizes = changed.channels_first().input.shape[2:]
+        if sizes == self.windows.sizes or len(sizes) != len(self.windows.sizes):
+            return changed
+        return replace(changed, windows=self.padding.windows(self.windows.kernel, sizes))
+
+    def with_windows(self, windows: Windows) -> Operation:
+        """The same kernel, placed otherwise."""
+        return replace(self, windows=windows, padding=None, as_stored=False)
 
     def with_changed_input(self, change: Callable[[Array], Array]) -> Operation:
         """The same on `change(input)`, which sees the input in the node's own layout."""

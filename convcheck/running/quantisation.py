@@ -12,11 +12,16 @@ from convcheck.onnx_graph.facts import Array
 
 def dequantise(codes: Array, scale: ArrayLike, zero_point: ArrayLike, axis: int = 0) -> Array:
     """The real values, in float32. There is one scale and zero point, or one for each of `axis`."""
-    shape = [1] * codes.ndim
+    step, zero = (along(x, axis, codes.ndim) for x in (scale, zero_point))
+    return np.asarray((codes.astype(np.float32) - zero) * step)
+
+
+def along(values: ArrayLike, axis: int, rank: int) -> Array:
+    """One number, or one for each of `axis`, shaped to broadcast over a tensor of that rank."""
+    shape = [1] * rank
     if shape:
         shape[axis] = -1
-    step, zero = (np.asarray(x, np.float32).reshape(shape) for x in (scale, zero_point))
-    return np.asarray((codes.astype(np.float32) - zero) * step)
+    return np.asarray(values, np.float32).reshape(shape)
 
 
 class Grid(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,7 +23,8 @@ class Origin(NamedTuple):
     op: str  # in the format's own spelling; "Input" for an input
     reads: tuple[str, ...] = ()  # the tensors that the node reads
     grid: Grid | None = None  # if the file states that it is quantised
-    unrounded: bool = False  # known to come before any quantised or half-precision value
+    quantises: bool = False  # the node itself computes with rounded operands
+    dtype: str = ""  # in which the run gave it; `Recording.add` fills this in
 
 
 @dataclass
@@ -41,6 +43,7 @@ class Recording:
     # Of the tensors that depend on the inputs' values, each after those that it reads.
     origins: dict[str, Origin] = field(default_factory=dict)
     output_tensors: dict[str, str] = field(default_factory=dict)  # by the output's name
+    refusal: str | None = None  # why it had to be rewritten to run, if it did
 
     @classmethod
     def joined(cls, pieces: Iterable[Recording]) -> Recording:
@@ -53,26 +56,63 @@ class Recording:
             whole.feeds = {**whole.feeds, **piece.feeds}
             whole.origins |= piece.origins
             whole.output_tensors |= piece.output_tensors
+            whole.refusal = whole.refusal or piece.refusal
         return whole
 
     def add(self, name: str, value: object, origin: Origin) -> None:
-        """Note a tensor that depends on the inputs, if it holds any numbers to compare.
+        """Note a tensor that depends on the inputs, if it holds numbers.
 
         A change of layout keeps its input's grid, and codes on a grid are decoded.
         """
-        if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
-            return
-        if not value.size:
+        if not is_numbers(value):
             return
         parent = next((self.origins[x] for x in origin.reads if x in self.origins), None)
         if parent and not origin.grid and role_of(origin.op) is Role.LAYOUT:
             origin = origin._replace(grid=parent.grid)
         array = np.asarray(value)
-        if origin.grid and array.dtype.kind in "iu":
-            array = origin.grid.decode(array)
-        self.tensors[name], self.origins[name] = array, origin
+        self.origins[name] = origin._replace(dtype=array.dtype.name)
+        self.tensors[name] = self.decoded(name, array)
+
+    def decoded(self, name: str, stored: Array) -> Array:
+        """The numbers that a value of this tensor stands for."""
+        grid = self.origins[name].grid
+        return grid.decode(stored) if grid and stored.dtype.kind in "iu" else stored
+
+    def encoded(self, name: str, real: Array) -> Array:
+        """A value for this tensor, in the type that the model's own nodes take."""
+        origin = self.origins[name]
+        if origin.grid and np.dtype(origin.dtype).kind in "iu":
+            return origin.grid.encode(real)
+        return np.asarray(real, origin.dtype, order="C")
 
     def operand(self, name: str) -> Operand:
         """A tensor as an operation takes it; None if it was not recorded."""
         value = self.tensors.get(name)
         return Computed(name, value) if value is not None and name in self.origins else value
+
+
+def is_numbers(value: object) -> bool:
+    """Whether a runtime's value is an array that can be measured as it is."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return False
+    return value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+
+
+def as_numbers(value: object) -> Array:
+    """Any output as an array that differs wherever the output does: text, a sequence or a map."""
+    if is_numbers(value):
+        return np.asarray(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "c":
+        return np.stack([value.real, value.imag], -1)
+    if isinstance(value, np.ndarray):
+        return np.array([_fingerprint(cell) for cell in value.flat], np.int64).reshape(value.shape)
+    if isinstance(value, dict):
+        return np.array([(_fingerprint(key), cell) for key, cell in value.items()], np.float64)
+    if isinstance(value, list):
+        parts = [part for x in map(as_numbers, value) for part in (x.shape, x.ravel())]
+        return np.concatenate([[len(value)], *parts], dtype=np.float64)
+    return np.array(_fingerprint(value))
+
+
+def _fingerprint(value: object) -> int:
+    return zlib.crc32(value if isinstance(value, bytes) else str(value).encode())

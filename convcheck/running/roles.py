@@ -21,12 +21,17 @@ _OPERATORS = {
     Role.MASKS: """softmax qlinearsoftmax hardmax sigmoid qlinearsigmoid logistic hardsigmoid
         tanh argmax argmin topk topkv2 sign greater less globalaveragepool globalmaxpool
         qlinearglobalaveragepool reducemean reducemax mean""",
-    Role.MIXES: "gemm matmul qlinearmatmul matmulinteger qgemm fusedgemm fullyconnected",
+    Role.MIXES: "gemm qgemm fusedgemm fullyconnected einsum",
 }
 _ROLE_OF = {op: role for role, ops in _OPERATORS.items() for op in ops.split()}
 
 
 def role_of(op: str) -> Role:
-    plain = op.replace("_", "").lower()
-    has_windows = "conv" in plain or "pool" in plain
-    return _ROLE_OF.get(plain, Role.MIXES if has_windows else Role.OTHER)
+    plain = plain_name(op)
+    mixes = any(word in plain for word in ("conv", "pool", "matmul"))
+    return _ROLE_OF.get(plain, Role.MIXES if mixes else Role.OTHER)
+
+
+def plain_name(op: str) -> str:
+    """In lower case with no underscores, which makes most names the same in every format."""
+    return op.replace("_", "").lower()

@@ -29,6 +29,8 @@ def run(operation: Operation, form: rewrite.Form | None = None) -> Array:
 
     Raises CannotRun, or CannotWrite for windows that no nodes give.
     """
+    if operation.node.op_type == "Identity" and not (operation.before or operation.after):
+        return operation.input
     main = operation.channels_first()
     for earlier in main.before:
         main = main.with_operand(0, run(earlier.with_operand(0, main.input)))
@@ -36,12 +38,13 @@ def run(operation: Operation, form: rewrite.Form | None = None) -> Array:
     types = tuple((n, Fact(helper.np_dtype_to_tensor_dtype(x.dtype))) for n, x in feeds.items())
     small = all(x.size < _SMALL for x in feeds.values())
     make = _shared_session if small else _session
-    session = make(
-        _anonymous(main).SerializeToString(), types, main.opset, main.windows, form, small
-    )
+    windows = None if main.as_stored else main.windows
+    session = make(_anonymous(main).SerializeToString(), types, main.opset, windows, form, small)
     y: Array = session.run(feeds)["out"]
     if operation.channels_last:
         y = np.moveaxis(y, 1, -1)
+    if operation.shape:
+        y = y.reshape(operation.shape)
     for later in operation.after:
         y = run(later.with_operand(0, y))
     return y

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import threading
@@ -11,13 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from onnx import ModelProto
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
 
 from convcheck.errors import CannotRun, FailedMidway
 
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)? )?"
 )
+_BFLOAT16 = "tensor(bfloat16)"  # which its own conversions to and from numpy do not know
 
 
 @cache
@@ -63,6 +66,8 @@ class Session:
         except Exception as error:  # its exceptions share no base class
             raise CannotRun(_refusal(error)) from None
         self._outputs = [value.name for value in self._session.get_outputs()]
+        ends = (*self._session.get_inputs(), *self._session.get_outputs())
+        self._has_bfloat16 = any(value.type == _BFLOAT16 for value in ends)
 
     def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
         options = _library().RunOptions()
@@ -73,7 +78,12 @@ class Session:
             timer.daemon = True
             timer.start()
         try:
-            values = self._session.run(self._outputs, dict(feeds), options)
+            if self._has_bfloat16:
+                wrapped = {name: _to_runtime(x) for name, x in feeds.items()}
+                results = self._session.run_with_ort_values(self._outputs, wrapped, options)
+                values = list(map(_from_runtime, results))
+            else:
+                values = self._session.run(self._outputs, dict(feeds), options)
         except Exception as error:
             if options.terminate:
                 raise CannotRun(f"it was still running after {seconds:.0f} s") from None
@@ -82,6 +92,21 @@ class Session:
             if timer:
                 timer.cancel()
         return dict(zip(self._outputs, values, strict=True))
+
+
+def _to_runtime(array: Any) -> Any:
+    values = _library().OrtValue
+    if array.dtype.name != "bfloat16":
+        return values.ortvalue_from_numpy(array)
+    return values.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+
+
+def _from_runtime(value: Any) -> Any:
+    if value.data_type() != _BFLOAT16:
+        return value.numpy()
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    dtype = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+    return np.frombuffer(content, dtype).reshape(value.shape())
 
 
 def _refusal(error: Exception) -> str:

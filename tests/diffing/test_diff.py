@@ -1,4 +1,4 @@
-"""`diff`: the first layer that drifts, and why."""
+"""`diff`: the layers that drift, and why."""
 
 import json
 
@@ -19,8 +19,8 @@ from models import (
     value,
     window,
 )
-from onnx import TensorProto, numpy_helper
-from onnxruntime import quantization
+from onnx import numpy_helper
+from rounded_models import halved, quantised
 from tensorflow_files import tensorflow, write_tflite
 from twin_nets import FAULTS, twins
 
@@ -55,7 +55,8 @@ def test_a_faithful_port_is_equal_either_way_round(seed):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_cause_is_found_at_its_layer(fault, seed):
     source, port, layer = twins(seed, fault)
-    assert named(convcheck.diff(source, port)) == (layer, fault.partition(":")[0])
+    found = convcheck.diff(source, port).divergences
+    assert [(each.source_layer, each.cause) for each in found] == [(layer, fault.partition(":")[0])]
 
 
 def strided(pads, before=(), after=(), **constants):
@@ -132,7 +133,7 @@ def test_a_merged_border_says_how_wide():
 def test_what_no_cause_explains_is_unknown():
     a, b = (
         net([window("Conv", "x", "c", 3), node(op, "c", "act"), window("Conv", "act", "y", 3)], 8)
-        for op in ("Relu", "Elu")
+        for op in ("Relu", "Sin")
     )
     assert named(convcheck.diff(a, b)) == ("act", "unknown")
 
@@ -159,9 +160,13 @@ def test_one_more_layer_at_the_end_is_a_drift(last):
 
 
 @pytest.mark.parametrize(
-    "scores", [[node("HardSigmoid", "c", "s")], [node("Sigmoid", "c", "t"), node("Sqrt", "t", "s")]]
+    ("scores", "cause"),
+    [
+        ([node("HardSigmoid", "c", "s")], "activation"),
+        ([node("Sigmoid", "c", "t"), node("Sqrt", "t", "s")], "unknown"),
+    ],
 )
-def test_large_values_beside_small_ones_hide_nothing(scores):
+def test_large_values_beside_small_ones_hide_nothing(scores, cause):
     def detector(head):
         nodes = [window("Conv", "x", "c", 3), node("Mul", "c,size", "boxes"), *head]
         return net(
@@ -170,7 +175,7 @@ def test_large_values_beside_small_ones_hide_nothing(scores):
 
     assert named(convcheck.diff(detector([node("Sigmoid", "c", "s")]), detector(scores))) == (
         "s",
-        "unknown",
+        cause,
     )
 
 
@@ -251,11 +256,15 @@ def test_batches_inputs_and_outputs_are_paired_whatever_their_order():
     assert not convcheck.diff(source, port, pairs={"a": "q"}).equal
 
 
-def test_an_output_with_no_partner_is_reported():
+def test_an_output_with_no_partner_fails_unless_it_is_skipped():
     source = onnx.load(STEM)
     source.graph.output.append(value("pool1"))
     result = convcheck.diff(source, STEM)
-    assert (result.equal, result.unpaired["source"]) == (True, ("pool1",))
+    assert (named(result), result.unpaired["source"]) == (("pool1", "missing-output"), ("pool1",))
+    assert convcheck.diff(source, STEM, skip_outputs=["pool1"]).equal
+    assert convcheck.diff(STEM, source).equal
+    with pytest.raises(ConvcheckError, match=r"--skip-output.*pool9"):
+        convcheck.diff(source, STEM, skip_outputs=["pool9"])
 
 
 def test_if_nothing_can_be_compared_it_exits_2(cli, save):
@@ -265,31 +274,9 @@ def test_if_nothing_can_be_compared_it_exits_2(cli, save):
         assert (outcome.code, "nothing could be compared" in outcome.err) == (2, True)
 
 
-def halved(proto):
-    for tensor in proto.graph.initializer:
-        tensor.CopyFrom(
-            numpy_helper.from_array(numpy_helper.to_array(tensor).astype("e"), tensor.name)
-        )
-    for end in (*proto.graph.input, *proto.graph.output):
-        end.type.tensor_type.elem_type = TensorProto.FLOAT16
-    return proto
-
-
 def test_half_precision_is_noise_and_hides_no_drift():
     assert convcheck.diff(STEM, halved(onnx.load(STEM))).equal
     assert named(convcheck.diff(STEM, halved(shifted_stem()))) == ("conv1", "asymmetric-padding")
-
-
-def quantised(path, name, samples, form):
-    class Samples(quantization.CalibrationDataReader):
-        batches = iter([{name: x} for x in samples])
-
-        def get_next(self):
-            return next(self.batches, None)
-
-    output = path.with_name("quantised.onnx")
-    quantization.quantize_static(path, output, Samples(), quantization.QuantFormat[form])
-    return output
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
@@ -340,7 +327,7 @@ def test_the_report_in_each_format(cli, save):
         for words in (
             "drift[asymmetric-padding] conv1 -> conv1",
             "Set pads=[3, 3, 3, 3]",
-            "error by depth",
+            "own error",
         )
     )
     assert (
@@ -493,6 +480,7 @@ def test_a_real_conversion(path):
     assert named(result) == (
         (recorded["first_layer"], recorded["cause"]) if recorded["drifts"] else None
     )
+    assert not recorded["drifts"] or all(found.proved for found in result.divergences)
 
 
 @needs_shared

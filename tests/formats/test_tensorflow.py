@@ -464,6 +464,6 @@ def test_a_published_graph_with_a_loop_and_scalars(tf, path):
     data = dict(np.load(path.with_suffix(".npz")))
     with pytest.raises(ConvcheckError, match="'min_size' decides when a loop ends"):
         convcheck.diff(path, path)
-    with pytest.raises(ConvcheckError, match="every output of both models is empty"):
+    with pytest.raises(ConvcheckError, match="this input shows nothing"):
         convcheck.diff(path, path, data=data)
     assert convcheck.diff(path, path, data=data | {"thresholds": np.zeros(3, "f")}).equal

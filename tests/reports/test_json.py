@@ -4,8 +4,10 @@ import json
 from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
 
 import jsonschema
+import onnx
 import pytest
 from models import ROOT, SAMPLES
+from rounded_models import halved
 
 import convcheck
 from convcheck import results
@@ -70,11 +72,12 @@ def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli):
     assert_described("check", documents)
 
 
-def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli):
+def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli, save):
     drifting = cli("diff", STEM, PORTED, "--format", "json").json
     equal = cli("diff", STEM, STEM, "--tolerance", "0.01", "--format", "json").json
     assert (drifting["equal"], equal["equal"]) == (False, True)
-    assert_described("diff", [drifting, equal])
+    rounded = cli("diff", STEM, save(halved(onnx.load(STEM))), "--format", "json").json
+    assert_described("diff", [drifting, equal, rounded])
 
 
 def with_a_new_field(value):

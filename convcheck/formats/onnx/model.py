@@ -9,9 +9,9 @@ from functools import cached_property
 from convcheck import limits
 from convcheck.errors import CannotRun
 from convcheck.formats.model import Model
-from convcheck.formats.onnx import lost_sizes, number_types
+from convcheck.formats.onnx import lost_sizes, number_types, origins, part
 from convcheck.geometry import Windows
-from convcheck.layers import Key, Layer, Precision, Shape, Shapes, Site, Sized, Trace
+from convcheck.layers import Key, Layer, Precision, Shape, Shapes, Site, Sized, Trace, WindowLayer
 from convcheck.onnx_graph.facts import UNKNOWN, Array, of_array, size_in_bytes
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node
@@ -21,9 +21,7 @@ from convcheck.onnx_graph.window_ops import kernel_of
 from convcheck.running import graph_run
 from convcheck.running.operation import Operation
 from convcheck.running.quantisation import Grid
-from convcheck.running.recording import Origin, Recording
-
-_SIZE_ONLY = ("Shape", "Size")  # their outputs do not depend on their input's values
+from convcheck.running.recording import Recording, is_numbers
 
 
 class OnnxModel(Model):
@@ -54,56 +52,51 @@ class OnnxModel(Model):
             return
         recording = self._every_tensor(trace, feeds)
         recording.feeds = feeds
-        recording.tensors |= feeds
-        self._add_origins(recording)
+        recording.tensors |= {**recording.outputs, **feeds}
         recording.output_tensors = {y.name: y.name for y in self.graph.proto.graph.output}
+        origins.add_all(self.graph, recording, self.layer_name)
         yield recording
 
     def _every_tensor(self, trace: Trace, feeds: Mapping[str, Array]) -> Recording:
         """An ONNX file runs as stored if it can, since what a runtime makes of it is the point."""
         nodes = [node for node in self.graph.root.nodes if node.op != "Constant"]
         read = {y.name for y in self.graph.proto.graph.output}.union(*map(Node.reads, nodes))
-        wanted = {y for node in nodes for y in node.outputs if y in read or y == node.output}
+        facts = {
+            y: trace.tensors["", y][0]
+            for node in nodes
+            for y in node.outputs
+            if y in read or y == node.output
+        }
+        wanted = {y for y, fact in facts.items() if not number_types.is_packed(fact.dtype)}
         budget = limits.DIFF_MEMORY
         too_large = CannotRun(f"its tensors are over the budget of {budget / 2**30:g} GiB")
-        if sum(size_in_bytes(trace.tensors["", name][0]) for name in wanted) > budget:
+        if sum(size_in_bytes(facts[name]) for name in wanted) > budget:
             raise too_large
 
         def run(as_stored: bool) -> Recording:
             return Recording.joined(
-                graph_run.run(self.graph, trace, feeds, wanted, as_stored=as_stored, budget=budget)
+                graph_run.run(
+                    self.graph,
+                    trace,
+                    feeds,
+                    wanted,
+                    as_stored=as_stored,
+                    budget=budget,
+                    keep_all=True,
+                )
             )
 
         try:
             recording = run(as_stored=self.framework is None)
-        except CannotRun:
+        except CannotRun as refusal:
             recording = run(as_stored=False)
+            recording.refusal = str(refusal)
         if not recording.tensors.keys() >= wanted:
             raise too_large
         return recording
 
-    def _add_origins(self, recording: Recording) -> None:
-        """For the inputs, and every tensor of the main graph that is made from them."""
-        rounded = number_types.rounded_tensors(self.graph) if self.precision != "single" else ()
-        for name, x in recording.feeds.items():
-            grid = self.input_grid(name) if x.dtype.kind in "iu" else None
-            origin = Origin(layer=name, op="Input", grid=grid, unrounded=name not in rounded)
-            recording.add(name, x, origin)
-        for node in self.graph.root.nodes:
-            reads = tuple(sorted(node.reads())) if node.bodies else node.inputs
-            if node.op in _SIZE_ONLY or recording.origins.keys().isdisjoint(reads):
-                continue
-            source = recording.origins.get(node.input(0))
-            for name in node.outputs:
-                value = recording.tensors.get(name)
-                origin = Origin(
-                    layer=self.layer_name(node),
-                    op=node.proto.op_type,
-                    reads=reads,
-                    grid=number_types.output_grid(self.graph, node, source and source.grid, value),
-                    unrounded=name not in rounded,
-                )
-                recording.add(name, value, origin)
+    def rerun(self, tensor: str, values: Mapping[str, Array], recording: Recording) -> Array:
+        return part.run(self.graph, tensor, values, recording)
 
     def operands_to_record(self, tensor: str) -> list[str]:
         root = self.graph.root
@@ -123,21 +116,23 @@ class OnnxModel(Model):
             for x in node.inputs
         ]
         operation = Operation.from_node(node.proto, *operands)
-        windows = self._windows(node, operation)
-        return replace(operation, opset=min(opset, NEWEST_RUNNABLE_OPSET), windows=windows)
+        given = zip(node.inputs, operation.operands, strict=True)
+        if not all(is_numbers(value) for name, value in given if name):
+            return None
+        layer = self._layers_by_key.get(("", node.output))
+        return replace(
+            operation,
+            opset=min(opset, NEWEST_RUNNABLE_OPSET),
+            windows=_windows(layer, node, operation) if layer else None,
+            padding=layer.padding if isinstance(layer, WindowLayer) else None,
+            # Only a run for every tensor is made as stored.
+            as_stored=bool(recording.origins) and not (self.framework or recording.refusal),
+            rounded_to=number_types.steps_of_constants(self.graph, node, operation, recording),
+        )
 
     @cached_property
     def _layers_by_key(self) -> dict[Key, Layer]:
         return {layer.key: layer for layer in self.layers}
-
-    def _windows(self, node: Node, operation: Operation) -> Windows | None:
-        """If the node is a layer, its windows on the operands that it really got."""
-        layer = self._layers_by_key.get(("", node.output))
-        if layer is None:
-            return None
-        operands = tuple(UNKNOWN if x is None else of_array(x) for x in operation.operands)
-        kernel = kernel_of(node, layer, operands)
-        return layer.windows(Sized(input=operands[0].shape, output=None, kernel=kernel))
 
     def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:
         return self.graph.trace(probes, measured)
@@ -158,3 +153,10 @@ class OnnxModel(Model):
 
     def size_follows_data(self, layer: Layer, trace: Trace) -> bool:
         return lost_sizes.follows_data(self.graph, layer, trace)
+
+
+def _windows(layer: Layer, node: Node, operation: Operation) -> Windows | None:
+    """A layer's windows on the operands that it really got."""
+    operands = tuple(UNKNOWN if x is None else of_array(x) for x in operation.operands)
+    kernel = kernel_of(node, layer, operands)
+    return layer.windows(Sized(input=operands[0].shape, output=None, kernel=kernel))

@@ -9,14 +9,15 @@ import numpy as np
 from onnx import TensorProto
 
 from convcheck.layers import Precision
-from convcheck.onnx_graph.facts import numpy_type
+from convcheck.onnx_graph.facts import Array, numpy_type
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, tensors_in
-from convcheck.running.quantisation import Grid
-from convcheck.running.quantised_operators import OUTPUT_SCALE_AT, RECODERS
+from convcheck.running.operation import Operation
+from convcheck.running.quantisation import Grid, along
+from convcheck.running.quantised_operators import HALF_TYPES, OUTPUT_SCALE_AT, QDQ_OPS
+from convcheck.running.recording import Recording
 from convcheck.running.roles import Role, role_of
 
-_HALVES = {TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _QUANTISED = re.compile("[Qq]uantize|QLinear|Integer|NBits")
 
 
@@ -29,19 +30,45 @@ def precision(graph: OnnxGraph) -> Precision:
     stored = {tensor.data_type for tensor in tensors_in(graph.proto) if tensor.name not in unused}
     cast_to = {node.attributes.get("to", 0) for node in nodes if node.op == "Cast"}
     types = {*graph.input_types.values(), *stored, *cast_to}
-    return "single" if types.isdisjoint(_HALVES) else "half"
+    return "single" if types.isdisjoint(HALF_TYPES) else "half"
 
 
-def rounded_tensors(graph: OnnxGraph) -> set[str]:
-    """The main graph's tensors that a quantised or half-precision value may have gone into."""
-    found = {name for name, dtype in graph.input_types.items() if dtype != TensorProto.FLOAT}
-    for node in graph.root.nodes:
-        stored = filter(None, map(graph.root.stored, node.inputs))
-        types = {node.attributes.get("to"), *(tensor.data_type for tensor in stored)}
-        rounds = _QUANTISED.search(node.op) or node.bodies or types & _HALVES
-        if rounds or not found.isdisjoint(node.inputs):
-            found.update(filter(None, node.outputs))
-    return found
+def quantises(node: Node) -> bool:
+    """Whether a node computes with rounded numbers, itself or in its subgraphs."""
+    inner = [each for body in node.bodies.values() for _, each in body.walk()]
+    narrows = any(each.op == "Cast" and each.attributes["to"] in HALF_TYPES for each in inner)
+    return narrows or any(_QUANTISED.search(each.op) for each in (node, *inner))
+
+
+def is_packed(dtype: int) -> bool:
+    """Whether a type is one of the 8-bit floats or narrower, which a run cannot hand over."""
+    return dtype >= TensorProto.FLOAT8E4M3FN
+
+
+def steps_of_constants(
+    graph: OnnxGraph, node: Node, operation: Operation, recording: Recording
+) -> dict[int, Array]:
+    """By position, the step of each constant that comes from a DequantizeLinear."""
+    steps = {}
+    for at, constant in operation.constants.items():
+        maker = direct = graph.root.producers.get(node.inputs[at])
+        while maker and maker.proto.op_type not in QDQ_OPS and _only_moves(maker):
+            maker = graph.root.producers.get(maker.input(0))
+        if maker is None or maker.proto.op_type not in QDQ_OPS:
+            continue
+        stored = graph.root.stored(maker.input(1))
+        scale = graph.weights.read(stored) if stored else recording.tensors.get(maker.input(1))
+        if scale is None:
+            continue
+        if maker is direct and scale.ndim == 1 and scale.size > 1 and constant.ndim > 1:
+            steps[at] = along(scale, maker.attributes.get("axis", 1), constant.ndim)
+        else:
+            steps[at] = np.asarray(scale if scale.shape == constant.shape else scale.max(), "f")
+    return steps
+
+
+def _only_moves(node: Node) -> bool:
+    return node.op in ("Cast", "Slice", "Gather", "Expand") or role_of(node.op) is Role.LAYOUT
 
 
 def input_grid(graph: OnnxGraph, name: str) -> Grid | None:
@@ -49,18 +76,23 @@ def input_grid(graph: OnnxGraph, name: str) -> Grid | None:
     reached = {name}
     for node in graph.root.nodes:
         if node.input(0) in reached:
-            if node.proto.op_type in RECODERS:
+            if node.proto.op_type in QDQ_OPS:
                 return _grid_at(graph, node, 1)
             if role_of(node.op) is Role.LAYOUT:
                 reached.update(node.outputs)
     return None
 
 
-def output_grid(graph: OnnxGraph, node: Node, arriving: Grid | None, output: object) -> Grid | None:
-    """The grid that a node states, or the one that `arriving` codes keep, as through a MaxPool."""
-    if node.proto.op_type in OUTPUT_SCALE_AT:
-        return _grid_at(graph, node, OUTPUT_SCALE_AT[node.proto.op_type])
-    return arriving if arriving and getattr(output, "dtype", None) == arriving.dtype else None
+def stated_grids(graph: OnnxGraph) -> dict[str, Grid]:
+    """Of the tensors that hold codes, from the node that makes each or one that decodes it."""
+    grids = {}
+    for node in graph.root.nodes:
+        op = node.proto.op_type
+        if op in OUTPUT_SCALE_AT and (grid := _grid_at(graph, node, OUTPUT_SCALE_AT[op])):
+            grids[node.output] = grid
+        elif op == "DequantizeLinear" and (grid := _grid_at(graph, node, 1)):
+            grids.setdefault(node.input(0), grid)
+    return grids
 
 
 def _grid_at(graph: OnnxGraph, node: Node, at: int) -> Grid | None:

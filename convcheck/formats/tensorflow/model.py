@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +36,7 @@ class TensorFlowModel(Model):
 
     def __init__(self, program: Program, fed: Collection[str]) -> None:
         """`fed` holds the names in the user's data, which may be those of optional inputs."""
-        self._layer_names = program.layer_names
+        self._layer_names, self._states_outputs = program.layer_names, bool(program.outputs)
         self._runnable = RunnableGraph(program, fed)
         self.inputs = tuple(_input(name, x) for name, x in self._runnable.inputs.items())
         self.needs_data = list(filter(self._ends_a_loop, self._runnable.inputs))
@@ -44,7 +44,7 @@ class TensorFlowModel(Model):
     @property
     def precision(self) -> Precision:
         ops = self._runnable.operations
-        if any(op.type.startswith(("FakeQuant", "Quantize")) for op in ops):
+        if any(map(_quantises, ops)):
             return "integer"
         types = {y.dtype.name for op in ops for y in op.outputs}
         return "single" if types.isdisjoint(["float16", "bfloat16"]) else "half"
@@ -93,13 +93,14 @@ class TensorFlowModel(Model):
             runnable.operations, runnable.inputs.values(), data_flow.operands
         )
         wanted = self._worth_comparing(reached, fetchable)
-        values = dict(zip(wanted, runnable.run(list(wanted.values()), fed), strict=True))
+        fetched = {**self._constants(wanted.values(), reached, fetchable), **wanted}
+        values = dict(zip(fetched, runnable.run(list(fetched.values()), fed), strict=True))
         self._require_repeatable(values, fed)
-        unrounded = self.precision == "single"
         outputs = {name: y.name for name, y in runnable.outputs.items()}
-        recording = Recording(feeds=feeds, output_tensors=outputs)
+        constants = {name: np.asarray(values[name]) for name in fetched.keys() - wanted.keys()}
+        recording = Recording(tensors=constants, feeds=feeds, output_tensors=outputs)
         for name, x in feeds.items():
-            origin = Origin(layer=name, op="Input", unrounded=unrounded)
+            origin = Origin(layer=name, op="Input")
             recording.add(runnable.inputs[name].name, x, origin)
         recorded, followed = {*wanted, *fed}, _taken(runnable, reached, fetchable)
         parents = {k: data_flow.nearest_parents(y, recorded, followed) for k, y in wanted.items()}
@@ -109,15 +110,33 @@ class TensorFlowModel(Model):
                 layer=self._layer_name(op),
                 op="Identity" if op.type in _PASS_THROUGH else op.type,
                 reads=tuple(parents[name]),
-                unrounded=unrounded,
+                quantises=any(_quantises(each) for each in (op, *(x.op for x in op.inputs[1:]))),
             )
             recording.add(name, values[name], origin)
         return recording
 
+    def _constants(
+        self, computed: Iterable[Any], reached: set[str], fetchable: set[str]
+    ) -> dict[str, Any]:
+        """What else `operation` reads, since each further run is slow; and the other outputs."""
+        arithmetic = (op for op in self._runnable.operations if op.type in ("AddV2", "Sub", "Mul"))
+        operands = (x for op in (*(y.op for y in computed), *arithmetic) for x in op.inputs)
+        found = [x for x in operands if x.name not in reached and _is_number(x)]
+        # A frozen graph's outputs are guessed, and the constant ones are only leftovers.
+        found += self._runnable.outputs.values() if self._states_outputs else ()
+        return {x.name: x for x in found if x.name in fetchable and x.dtype.is_numpy_compatible}
+
+    @cached_property
+    def _scopes_are_bare(self) -> bool:
+        scopes = {scope for op in self._runnable.operations for scope in op.name.split("/")[1:-1]}
+        names = self._layer_names
+        return any(scope.rpartition("_")[0] not in names for scope in scopes & names)
+
     def _layer_name(self, op: Any) -> str:
-        """Keras gives each layer a scope: its name, most often with a count after it."""
+        """Keras gives each layer a scope: its name, in some versions with a count after it."""
         for scope in reversed(op.name.split("/")[1:-1]):
-            for name in (scope.rpartition("_")[0], scope):
+            stem = scope.rpartition("_")[0]
+            for name in (scope, stem) if self._scopes_are_bare else (stem, scope):
                 if name in self._layer_names:
                     return str(name)
         return str(op.name)
@@ -155,14 +174,17 @@ class TensorFlowModel(Model):
 
     def operation(self, tensor: str, recording: Recording) -> Operation | None:
         op = self._runnable.graph.get_tensor_by_name(tensor).op
-        if op.type in _PASS_THROUGH or not op.inputs:
+        reads = recording.origins[tensor].reads
+        passes = op.type in _PASS_THROUGH and len(reads) == 1
+        if passes and np.array_equal(recording.tensors[reads[0]], recording.tensors[tensor]):
+            return Operation.of("Identity", recording.operand(reads[0]))
+        if op.type in _PASS_THROUGH or not op.inputs or op.outputs[0].name != tensor:
             return None
         if not all(x.dtype.is_numpy_compatible for x in op.inputs):
             return None
 
         def operands(tensors: list[Any]) -> list[Operand]:
-            """Weights and sizes were not recorded, and are fetched only now."""
-            missing = [x for x in tensors if x.name not in recording.origins]
+            missing = [x for x in tensors if x.name not in recording.tensors]
             values = (
                 self._runnable.run(missing, self._by_tensor(recording.feeds)) if missing else []
             )
@@ -173,6 +195,15 @@ class TensorFlowModel(Model):
             return operations.operation(op, recording, operands)
         except CannotRun:  # an operand lies in a loop, or in a branch that was not taken
             return None
+
+    def rerun(self, tensor: str, values: Mapping[str, Array], recording: Recording) -> Array:
+        fed = self._by_tensor(recording.feeds)
+        fed |= {name: recording.encoded(name, x) for name, x in values.items()}
+        return np.asarray(self._runnable.run([tensor], fed)[0])
+
+
+def _quantises(op: Any) -> bool:
+    return bool(op.type.startswith(("FakeQuant", "Quantize")))
 
 
 def _input(name: str, x: Any) -> Input:

@@ -34,7 +34,11 @@ def operation(op: Any, recording: Recording, fetch: Fetch) -> Operation | None:
     if op.type == "MatMul":
         flip_a, flip_b = int(attribute("transpose_a")), int(attribute("transpose_b"))
         return Operation.of("Gemm", *operands, transA=flip_a, transB=flip_b)
+    if op.type == "BiasAdd" and attribute("data_format") != b"NHWC":
+        return None
     if op.type.startswith("FusedBatchNorm"):
+        if attribute("is_training") or attribute("data_format").startswith(b"NC"):
+            return None
         found = Operation.of("BatchNormalization", *operands, epsilon=attribute("epsilon"))
         return replace(found, channels_last=True)
     if op.type == "LRN":
@@ -56,7 +60,7 @@ def operation(op: Any, recording: Recording, fetch: Fetch) -> Operation | None:
     if op.type == "LeakyRelu":
         return Operation.of("LeakyRelu", x, alpha=attribute("alpha"))
     if op.type == "AddV2" and (batch_norm := _keras_batch_norm(op, recording, fetch)):
-        return batch_norm
+        return replace(Operation.of("Add", *operands), idiom=batch_norm)
     return common_operations.without_attributes(op.type, operands, shape)
 
 
@@ -80,8 +84,9 @@ def _window_layer(op: Any, operands: Sequence[Operand], shape: Ints) -> Operatio
         found = Operation.of(PLAIN_OPS[kind], x, weights, group=group)
     else:
         return None
-    windows = TensorFlowPadding(padding, shape[1:-1]).windows(kernel, x.value.shape[1:-1])
-    return replace(found, windows=windows, channels_last=True)
+    rule = TensorFlowPadding(padding, shape[1:-1])
+    windows = rule.windows(kernel, x.value.shape[1:-1])
+    return replace(found, windows=windows, padding=rule, channels_last=True)
 
 
 def _keras_batch_norm(add: Any, recording: Recording, fetch: Fetch) -> Operation | None:

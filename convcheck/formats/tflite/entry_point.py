@@ -75,15 +75,15 @@ class EntryPoint:
         interpreter.run({index: feeds[x.name] for index, x in self.inputs.items()})
         return interpreter
 
-    def record_everything(self, feeds: Mapping[str, Array], unrounded: bool) -> Recording:
+    def record_everything(self, feeds: Mapping[str, Array]) -> Recording:
         """Run it, for all that it computes. Quantised tensors are decoded."""
         graph, names, interpreter = self.graph, self.names, self.run(feeds)
         recording = Recording(feeds=feeds)
         recording.output_tensors = {names[index]: names[index] for index in graph.outputs}
 
-        def add(index: int, op: str, reads: tuple[str, ...]) -> None:
+        def add(index: int, op: str, reads: tuple[str, ...], quantises: bool = False) -> None:
             tensor = graph.tensors[index]
-            origin = Origin(tensor.name, op, reads=reads, grid=tensor.grid, unrounded=unrounded)
+            origin = Origin(tensor.name, op, reads=reads, grid=tensor.grid, quantises=quantises)
             recording.add(names[index], self.real(interpreter, index), origin)
 
         for index in graph.inputs:
@@ -93,9 +93,12 @@ class EntryPoint:
             from_inputs = operator.op != "SHAPE" and not recording.origins.keys().isdisjoint(reads)
             for index in operator.outputs:
                 if from_inputs:
-                    add(index, operator.op, reads)
+                    add(index, operator.op, reads, bool(graph.steps_of(operator)))
                 elif (value := self.real(interpreter, index)) is not None:
                     recording.tensors[names[index]] = value  # such as decoded weights
+        for index in (index for index in graph.outputs if names[index] not in recording.tensors):
+            if (value := self.real(interpreter, index)) is not None:  # text, or a constant
+                recording.tensors[names[index]] = value
         return recording
 
     def operand(self, index: int, recording: Recording) -> Operand:

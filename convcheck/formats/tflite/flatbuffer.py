@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convcheck.geometry import Ints
 from convcheck.onnx_graph.facts import Array
-from convcheck.running.quantisation import Grid, dequantise
+from convcheck.running.quantisation import Grid, along, dequantise
 from convcheck.runtimes.litert import schema
 
 _CODE_TYPES = ("int8", "uint8", "int16")
@@ -51,6 +53,8 @@ class Operator(NamedTuple):
     outputs: Ints
     options: Any
     custom_options: bytes
+    stored: Any  # its table in the file, and that of its operator code
+    stored_code: Any
 
 
 class Subgraph(NamedTuple):
@@ -61,6 +65,7 @@ class Subgraph(NamedTuple):
     operators: list[Operator]
     inputs: Ints
     outputs: Ints
+    decoded_from: dict[int, int]  # for each tensor that a DEQUANTIZE makes, the one that it reads
 
     @property
     def scope(self) -> str:
@@ -69,6 +74,17 @@ class Subgraph(NamedTuple):
 
     def has(self, *ops: str) -> bool:
         return any(operator.op in ops for operator in self.operators)
+
+    def steps_of(self, operator: Operator) -> dict[int, Array]:
+        """By position among its inputs, the step of each quantised constant, cell by cell."""
+        steps = {}
+        for at, index in enumerate(operator.inputs):
+            tensor = self.tensors[self.decoded_from.get(index, index)]
+            if index >= 0 and tensor.constant and tensor.scale is not None:
+                rank = len(tensor.shape)
+                scale = along(tensor.scale, min(tensor.axis, rank - 1), rank)
+                steps[at] = np.broadcast_to(scale, tensor.shape)
+        return steps
 
 
 class Signature(NamedTuple):
@@ -100,8 +116,7 @@ def read(path: Path) -> Contents:
     """The file must have been verified, as opening it in LiteRT does."""
     with path.open("rb") as file:
         model = schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    ops = [_op_name(model.OperatorCodes(i)) for i in range(model.OperatorCodesLength())]
-    graphs = [_subgraph(model, position, ops) for position in range(model.SubgraphsLength())]
+    graphs = [_subgraph(model, position) for position in range(model.SubgraphsLength())]
     signatures = {
         _text(each.SignatureKey()): _signature(each, graphs)
         for each in map(model.SignatureDefs, range(model.SignatureDefsLength()))
@@ -128,31 +143,36 @@ def _op_name(code: Any) -> str:
     return names_of(schema.BuiltinOperator).get(number, f"operator {number}")
 
 
-def _subgraph(model: Any, position: int, ops: list[str]) -> Subgraph:
+def _subgraph(model: Any, position: int) -> Subgraph:
     graph, tensors, taken = model.Subgraphs(position), [], {""}
     for index in range(graph.TensorsLength()):
         name = _text(graph.Tensors(index).Name())
         name = f"{name}#{index}" if name in taken else name
         taken.add(name)
         tensors.append(_tensor(model, graph.Tensors(index), name))
+    stored = map(graph.Operators, range(graph.OperatorsLength()))
+    operators = [_operator(each, model.OperatorCodes(each.OpcodeIndex())) for each in stored]
     return Subgraph(
         position=position,
         tensors=tensors,
-        operators=[_operator(graph.Operators(i), ops) for i in range(graph.OperatorsLength())],
+        operators=operators,
         inputs=_ints(graph.InputsAsNumpy()),
         outputs=_ints(graph.OutputsAsNumpy()),
+        decoded_from={x.outputs[0]: x.inputs[0] for x in operators if x.op == "DEQUANTIZE"},
     )
 
 
-def _operator(stored: Any, ops: list[str]) -> Operator:
+def _operator(stored: Any, code: Any) -> Operator:
     table = stored.BuiltinOptions()
     custom = stored.CustomOptionsAsNumpy().tobytes() if stored.CustomOptionsLength() else b""
     return Operator(
-        op=ops[stored.OpcodeIndex()],
+        op=_op_name(code),
         inputs=_ints(stored.InputsAsNumpy()),
         outputs=_ints(stored.OutputsAsNumpy()),
         options=table and schema.BuiltinOptionsCreator(stored.BuiltinOptionsType(), table),
         custom_options=custom,
+        stored=stored,
+        stored_code=code,
     )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from convcheck import limits
 from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.formats.model import Model
-from convcheck.formats.tflite import flatbuffer, operations, window_ops
+from convcheck.formats.tflite import flatbuffer, one_operator, operations, window_ops
 from convcheck.formats.tflite.entry_point import EntryPoint, stored_shapes
 from convcheck.formats.tflite.flatbuffer import Operator, Subgraph
 from convcheck.layers import (
@@ -29,7 +29,7 @@ from convcheck.layers import (
     known,
 )
 from convcheck.onnx_graph.facts import Array
-from convcheck.running.operation import Operation
+from convcheck.running.operation import Computed, Operation
 from convcheck.running.quantisation import Grid
 from convcheck.running.recording import Recording
 from convcheck.runtimes.litert import Interpreter
@@ -94,8 +94,7 @@ class TfliteModel(Model):
     ) -> Iterator[Recording]:
         if wanted is None:
             self._require_room(trace, limits.DIFF_MEMORY)
-            unrounded = self.precision == "single"
-            yield from (entry.record_everything(feeds, unrounded) for entry in self._entry_points)
+            yield from (entry.record_everything(feeds) for entry in self._entry_points)
             return
         # A signature with no layers may be one that saves or restores the weights.
         entries = [e for e in self._entry_points if self._layer_tensors[e.graph.position]]
@@ -150,6 +149,15 @@ class TfliteModel(Model):
         output = recording.tensors.get(tensor)
         shape = () if output is None else output.shape
         return operations.operation(entry.graph, operator, operands, shape)
+
+    def rerun(self, tensor: str, values: Mapping[str, Array], recording: Recording) -> Array:
+        entry, operator = self._makers[tensor]
+        operands = {}
+        for index in (index for index in operator.inputs if index >= 0):
+            operand = entry.operand(index, recording)
+            is_computed = isinstance(operand, Computed)
+            operands[index] = values[entry.names[index]] if is_computed else operand
+        return one_operator.run(entry.graph, operator, operands, entry.names.index(tensor))
 
     def _ends(self, layer: Layer) -> tuple[int, int]:
         """The tensor that a layer reads, and the one that it writes."""

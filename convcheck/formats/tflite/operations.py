@@ -11,7 +11,7 @@ from convcheck.formats import common_operations
 from convcheck.formats.tflite import window_ops
 from convcheck.formats.tflite.flatbuffer import Operator, Subgraph
 from convcheck.geometry import Ints, Kind
-from convcheck.layers import Sized
+from convcheck.layers import Sized, WindowLayer
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.window_ops import PLAIN_OPS
 from convcheck.running.operation import Computed, Operand, Operation
@@ -30,8 +30,26 @@ def operation(
 ) -> Operation | None:
     """`operands` are decoded, and `shape` is the output's. None if ONNX has no such node here."""
     found = _without_activation(graph, operator, operands, shape)
+    if found is None:
+        return None
+    if steps := graph.steps_of(operator):
+        # In the weights' place, their steps are brought into the same order.
+        swapped = [steps.get(at, operand) for at, operand in enumerate(operands)]
+        moved = _without_activation(graph, operator, swapped, shape) or found
+        differing = (at for at, x in moved.constants.items() if not _same(x, found.operands[at]))
+        stored = [graph.tensors[index] for index in operator.inputs if index >= 0]
+        on_floats = any(x.dtype == "float32" and not x.constant for x in stored[:1] + stored[2:3])
+        found = replace(
+            found,
+            rounded_to={at: moved.constants[at] for at in differing},
+            rounds_input=on_floats and any(x.constant and x.scale is not None for x in stored),
+        )
     fused = _FUSED_ACTIVATIONS.get(getattr(operator.options, "fusedActivationFunction", 0))
-    return replace(found, after=(fused,)) if found and fused else found
+    return replace(found, after=(fused,)) if fused else found
+
+
+def _same(first: Array, second: Array | None) -> bool:
+    return first is second or (second is not None and np.array_equal(first, second))
 
 
 def _without_activation(
@@ -42,7 +60,14 @@ def _without_activation(
         return _window_layer(graph, operator, operands)
     if op == "FULLY_CONNECTED" and isinstance(weights := operands[1], np.ndarray):
         as_rows = common_operations.reshape(None, [-1, weights.shape[1]])
-        return replace(Operation.of("Gemm", *operands, transB=1), before=(as_rows,))
+        product = Operation.of("Gemm", *operands, transB=1)
+        return replace(product, before=(as_rows,), shape=shape if len(shape) != 2 else None)
+    if op == "BATCH_MATMUL" and not (options.adjX or options.adjY):
+        return Operation.of("MatMul", *operands)
+    if op == "GATHER" and not options.batchDims:
+        return Operation.of("Gather", *operands, axis=options.axis)
+    if op == "SOFTMAX" and options.beta != 1:
+        return None
     if op == "LOCAL_RESPONSE_NORMALIZATION":
         return common_operations.lrn(
             x, radius=options.radius, bias=options.bias, alpha=options.alpha, beta=options.beta
@@ -81,7 +106,8 @@ def _window_layer(
     else:
         return None
     windows = layer.windows(Sized(input=x.shape, output=None, kernel=layer.kernel))
-    return replace(found, windows=windows, channels_last=True)
+    padding = layer.padding if isinstance(layer, WindowLayer) else None
+    return replace(found, windows=windows, padding=padding, channels_last=True)
 
 
 def _as_float32(operand: Operand) -> Array | None:

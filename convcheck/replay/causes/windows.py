@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -33,7 +32,7 @@ def other_windows(suspect: Suspect) -> Iterator[Hypothesis]:
                 )
                 if rule and how:
                     yield Hypothesis(
-                        rule, step, {step: replace(operation, windows=theirs)}, how, theirs
+                        rule, step, {step: operation.with_windows(theirs)}, how, theirs
                     )
                 if ours.kind is Kind.MAX and theirs.padded:
                     how = f"{how} It also {_ZEROS}." if how else f"The converted layer {_ZEROS}."
@@ -48,7 +47,7 @@ def _candidates(
 ) -> Iterator[Windows]:
     """Placements that give the size of some converted tensor, the likeliest first."""
     rank = len(ours.axes)
-    channels = step.stored.shape[-1 if operation.channels_last else 1]
+    channels = suspect.value(step).shape[-1 if operation.channels_last else 1]
     shapes = [target.value.shape[1:] for target in suspect.targets if target.value.ndim >= rank + 2]
     sizes = [shape[1:] for shape in shapes if shape[0] == channels] + [
         shape[:-1] for shape in shapes if shape[-1] == channels
@@ -57,9 +56,13 @@ def _candidates(
     outputs = dict.fromkeys([*(size[-rank:] for size in sizes), ours.outputs])
     stated = [
         r.windows
-        for _, r in suspect.target_operations()
+        for _, r in suspect.port_operations()
         if r.windows and r.windows.kernel == ours.kernel and r.windows.sizes == ours.sizes
     ]
+    # A port that states these very windows, with no Pad or crop around them, does not move them.
+    moved = any(word in x.op for x in suspect.port_steps for word in ("pad", "slice"))
+    if ours.kind is Kind.CONV and ours in stated and not moved:
+        return
     usual = [padding.windows(ours.kernel, ours.sizes) for padding in (SAME, VALID)]
     usual += [framework.windows(ours) for framework in BUILT_IN.values()]
     shifted = (_shifted(ours, shift, size) for shift, size in product(_shifts(ours), outputs))
@@ -100,7 +103,7 @@ def _zero_padded(operation: Operation, layer: Windows) -> Operation:
         for axis, pad in zip(layer.axes, pads, strict=True)
     )
     padded = operation.with_changed_input(partial(np.pad, pad_width=[(0, 0), (0, 0), *pads]))
-    return replace(padded, windows=layer._replace(axes=tuple(axes)))
+    return padded.with_windows(layer._replace(axes=tuple(axes)))
 
 
 def pad_folded_in(suspect: Suspect) -> Iterator[Hypothesis]:
@@ -125,9 +128,8 @@ def pad_folded_in(suspect: Suspect) -> Iterator[Hypothesis]:
             )
             for axis, (before, after) in zip(ours.axes, pairs, strict=False)
         )
-        folded = replace(
-            pooling.with_operand(0, padding.operand(0)), windows=Windows(ours.kind, tuple(axes))
-        )
+        unpadded = pooling.with_operand(0, padding.operand(0))
+        folded = unpadded.with_windows(Windows(ours.kind, tuple(axes)))
         cause = "zero-pad-max" if ours.kind is Kind.MAX else "average-divisor"
         message = f"The converted layer leaves out the zeros of '{pad.layer}'."
         yield Hypothesis(cause, pool, {pool: folded}, message)

@@ -84,10 +84,22 @@ def _unread_tensors(graph: Any) -> dict[str, str]:
     """A frozen graph's outputs, which it does not name: what it computes and never reads."""
     found = []
     for op in graph.get_operations():
-        if not op.inputs or any(y.consumers() for y in op.outputs):
+        if not op.inputs or _is_read(op) or _is_left_by_a_loop(op):
             continue
         if op.type.startswith(("FusedBatchNorm", *control_flow.MERGES)):
             found.append(op.outputs[0])  # the others are for training
         else:
             found += op.outputs
     return {y.name.removesuffix(":0"): y.name for y in found}
+
+
+def _is_read(op: Any) -> bool:
+    return any(y.consumers() for y in op.outputs)
+
+
+def _is_left_by_a_loop(op: Any) -> bool:
+    """A loop gives its counters too. They are no outputs if another of its results is used."""
+    loop = op.inputs[0].op
+    if op.type != "Identity" or loop.type not in graph_defs.LOOPS:
+        return False
+    return any(_is_read(reader) for y in loop.outputs for reader in y.consumers())

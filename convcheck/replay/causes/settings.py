@@ -22,7 +22,7 @@ def _stated(suspect: Suspect, op: str, name: str, default: float) -> list[float]
     """The values that the converted model's own layers of this kind have."""
     return [
         r.attributes.get(name, default)
-        for _, r in suspect.target_operations()
+        for _, r in suspect.port_operations()
         if r.node.op_type == op
     ]
 
@@ -39,12 +39,14 @@ def lrn_alpha(suspect: Suspect) -> Iterator[Hypothesis]:
 
 
 def batchnorm_epsilon(suspect: Suspect) -> Iterator[Hypothesis]:
-    # Under quantisation noise, one of many guesses could come near enough by chance.
-    guesses = _DEFAULT_EPSILONS if suspect.pairing.tolerance.precision == "integer" else _EPSILONS
+    # Under noise, one of many guesses could come near enough by chance.
+    guesses = _DEFAULT_EPSILONS if suspect.pairing.rounds else _EPSILONS
     for step, operation in suspect.operations():
         if (op := operation.node.op_type) in _NORMALISATIONS:
             epsilon = operation.attributes.get("epsilon", 1e-5)
             for other in dict.fromkeys([*_stated(suspect, op, "epsilon", 1e-5), *guesses]):
+                if np.isclose(other, epsilon, rtol=0.01, atol=0):  # as TensorFlow's 1.001e-5 is
+                    continue
                 message = f"The converted layer uses an epsilon of {other:.3g}, not {epsilon:.3g}."
                 yield Hypothesis(
                     "batchnorm-epsilon",
@@ -61,9 +63,8 @@ def resize_mode(suspect: Suspect) -> Iterator[Hypothesis]:
     ]
     for step, operation in suspect.operations():
         if operation.node.op_type in ("Resize", "Upsample"):
-            sizes = np.array(
-                (np.moveaxis(step.stored, -1, 1) if operation.channels_last else step.stored).shape
-            )
+            y = suspect.value(step)
+            sizes = np.array((np.moveaxis(y, -1, 1) if operation.channels_last else y).shape)
             for mode, centres, rounding in modes:
                 other = Operation.of(
                     "Resize",
@@ -80,3 +81,15 @@ def resize_mode(suspect: Suspect) -> Iterator[Hypothesis]:
                 yield Hypothesis(
                     "resize-mode", step, changes, f"The converted layer resizes as ONNX's {how}."
                 )
+
+
+def softmax_axis(suspect: Suspect) -> Iterator[Hypothesis]:
+    for step, operation in suspect.operations():
+        if (op := operation.node.op_type) not in ("Softmax", "LogSoftmax"):
+            continue
+        for axis in range(operation.input.ndim):
+            # Before opset 13, the axis and all those after it were taken together.
+            for opset, over in ((13, f"axis {axis}"), (12, f"axis {axis} and all after it")):
+                changed = replace(operation.with_attribute("axis", axis), opset=opset)
+                message = f"The converted {op} runs over the source's {over}."
+                yield Hypothesis("softmax-axis", step, {step: changed}, message)

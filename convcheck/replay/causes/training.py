@@ -1,0 +1,43 @@
+"""A model that was exported in training mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convcheck.replay.suspect import Hypothesis, Suspect
+from convcheck.running.operation import Operation
+
+
+def batch_statistics(suspect: Suspect) -> Iterator[Hypothesis]:
+    for step, operation in suspect.operations():
+        if operation.node.op_type != "BatchNormalization":
+            continue
+        if operation.attributes.get("training_mode"):
+            message = "The source normalises by each batch's own statistics; the port does not."
+            changed = operation.with_attribute("training_mode", 0)
+        else:
+            message = "The converted layer normalises by each batch's own statistics."
+            x = operation.channels_first().input
+            axes = (0, *range(2, x.ndim))
+            changed = operation.with_operand(3, x.mean(axes)).with_operand(4, x.var(axes))
+        yield Hypothesis("training-mode", step, {step: changed}, message)
+
+
+def dropout(suspect: Suspect) -> Iterator[Hypothesis]:
+    for step in (step for step in suspect.source_steps if step.drops_out):
+        if operation := suspect.rerun.operation(step):
+            changes = {step: Operation.of("Identity", operation.operand(0))}
+            yield Hypothesis("training-mode", step, changes, "The source's Dropout is still on.")
+    live = next((step for step in suspect.port_steps if step.drops_out), None)
+    if live is None or suspect.pair is None:
+        return
+    # Which cells it drops is random, so those are taken from the port.
+    step, theirs = suspect.pair.step, suspect.pair.value
+    kept = live.value != 0
+    if kept.any() and theirs.shape == suspect.value(step).shape:
+        gain = np.median(live.value[kept] / live.parents[0].value[kept])
+        values = {step: np.where(theirs == 0, 0, gain * suspect.value(step))}
+        message = f"The converted model's Dropout '{live.layer}' is still on."
+        yield Hypothesis("training-mode", step, {}, message, values=values)

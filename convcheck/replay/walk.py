@@ -1,0 +1,157 @@
+"""Walks two runs from their inputs to their outputs, and finds every place where they part."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from convcheck.onnx_graph.facts import Array
+from convcheck.replay import diagnosis, outputs, placing
+from convcheck.replay.blocks import behind, descendants, whole_block
+from convcheck.replay.causes.precision import overflows_half
+from convcheck.replay.diagnosis import DEEPEST, Diagnosis
+from convcheck.replay.pairing import BLOCK_STEPS, Match, Pairing
+from convcheck.replay.steps import Step
+from convcheck.replay.suspect import Proof
+from convcheck.running.operation import Operation
+from convcheck.running.roles import Role
+
+
+class Fault(NamedTuple):
+    """Two tensors that should be equal and are not, and the cause if one reproduces that."""
+
+    pair: Match
+    proof: Proof | None
+    culprits: list[Step]  # the source's steps in which it may lie, the likeliest first
+    ours: Array  # the source's value, on the input that the port gave it
+    operation: Operation | None  # the first culprit's, on that input
+
+
+class Replay:
+    """One comparison of two runs. Making it does all the work."""
+
+    def __init__(
+        self, pairing: Pairing, told: Mapping[str, str], skipped: Collection[str], whole: bool
+    ) -> None:
+        """`pairing` has its inputs matched. See `outputs.pair` for the rest."""
+        self.pairing = pairing
+        self.faults: list[Fault] = []
+        self.equals: list[Match] = []
+        self.unjudged: list[Step] = []  # of the source: a fault before it left nothing to go on
+        ours, theirs = pairing.source.outputs, pairing.port.outputs
+        self._wanted = [step for name, step in ours.items() if name not in skipped]
+        self._tried: dict[Step, object] = {}  # each unmatched step, with what it was tried on
+        self._blamed: set[tuple[Step, Step]] = set()
+        self._abandoned: set[Step] = set()
+        self._match_all()
+        self.outputs = outputs.pair(pairing, told, skipped, whole)
+        for a, b in self.outputs.items():
+            while not self._is_settled(ours[a], theirs[b]):
+                self._resolve(theirs[b], ours[a])
+                self._match_all()
+
+    def _is_settled(self, ours: Step, theirs: Step) -> bool:
+        explained = theirs in self._abandoned or (ours, theirs) in self._blamed
+        return explained or outputs.compare(self.pairing, ours, theirs)
+
+    def _match_all(self) -> None:
+        while True:
+            blamed = len(self._blamed)
+            stall = self._advance()
+            if len(self._blamed) > blamed:  # a match hid a fault, so what follows is open again
+                continue
+            if stall is None:
+                return
+            self._resolve(stall)
+
+    def _advance(self) -> Step | None:
+        """Match all that can be, which clears sound branches away. Gives the first stall."""
+        blocked, blamed, stall = set(self._abandoned), len(self._blamed), None
+        for target in self.pairing.port.steps:
+            if len(self._blamed) > blamed:
+                break
+            if target in self.pairing.matches:
+                continue
+            if target in blocked or not blocked.isdisjoint(target.parents):
+                blocked.add(target)
+            elif target.computes and not self._try(target):
+                blocked.add(target)
+                stall = stall or (target if self._has_counterpart(target) else None)
+        return stall
+
+    def _try(self, target: Step) -> bool:
+        """Look for the target's match. False if the runs have parted by here."""
+        block = behind(target, self.pairing.matches, BLOCK_STEPS)
+        if block is None or block.depth > DEEPEST:
+            return False
+        inputs = [id(match) for match in self.pairing.inputs_of(target)]
+        if self._tried.get(target) != inputs and (match := self.pairing.find(target)):
+            self._accept(match)
+            return True
+        self._tried[target] = inputs
+        return not overflows_half(target)
+
+    def _has_counterpart(self, stall: Step) -> bool:
+        """Not if it lies on a branch that only the port has."""
+        anchors = self.pairing.anchors
+        starts = [match.step for match in self.pairing.inputs_of(stall)]
+        unmatched = [x for step in starts for x in step.children if x not in anchors]
+        later = set(descendants(unmatched or starts))
+        return any(whole_block(step, anchors).computing for step in self._wanted if step in later)
+
+    def _accept(self, match: Match) -> None:
+        found = diagnosis.second_look(self.pairing, match)
+        if found and (found.pair.step, found.pair.target) not in self._blamed:
+            self._blame(found)
+        else:
+            self.pairing.anchor(match)
+            self.equals.append(match)
+
+    def _resolve(self, stall: Step, output: Step | None = None) -> None:
+        """Get past a stall, or past an `output` of the source that differs from it."""
+        found = diagnosis.diagnose(self.pairing, stall, output)
+        if isinstance(found, Match):
+            self._accept(found)
+        elif found and (found.pair.step, found.pair.target) not in self._blamed:
+            self._blame(found)
+        else:
+            self._abandon(stall, output)
+
+    def _abandon(self, stall: Step, output: Step | None) -> None:
+        """Nothing near has the port's shape, so all that follows goes unjudged."""
+        pairing = self.pairing
+        ahead = (step for step in pairing.ahead(stall, 1) if step.computes)
+        before = (match.step for match in pairing.inputs_of(stall))
+        step = next(ahead, output) or next(before, self._wanted[0])
+        first = next(iter(pairing.block(stall).computing), stall)
+        self.unjudged += [x for x in descendants([step])[1:] if x.computes][:1]
+        self._abandoned.update(descendants([first]))
+        self._blame(Diagnosis(placing.forced(pairing, step, first), None, pairing.rerun(first)))
+
+    def _blame(self, found: Diagnosis) -> None:
+        """Note a fault, unless it only follows from an earlier one. Go on from the port's value."""
+        pair, proof, rerun = found
+        ours = rerun.value(pair.step)
+        pair = pair._replace(ours=whole_block(pair.step, rerun.known), fit=None)
+        if self.faults and not proof and not rerun.stale.isdisjoint(pair.ours.steps):
+            self.unjudged += pair.ours.computing[:1]
+        elif not (self.faults and any(map(_overflowed, self.pairing.inputs_of(pair.target)))):
+            culprits = [proof.hypothesis.culprit] if proof else self._culprits(pair)
+            self.faults.append(Fault(pair, proof, culprits, ours, rerun.operation(culprits[0])))
+        self._blamed.add((pair.step, pair.target))
+        self.pairing.anchor(pair)
+
+    def _culprits(self, pair: Match) -> list[Step]:
+        """A step that only the port has is put down to the layer before it."""
+        steps = pair.ours.computing
+        if not pair.ours.steps:
+            earlier = (x.ours.computing for x in reversed(self.equals) if x.step is pair.step)
+            steps = next(filter(None, earlier), [])
+        layers = sorted(steps, key=lambda x: (x.role is not Role.MIXES, "pad" in x.op))
+        return layers or [*pair.ours.steps[:1]] or [pair.step]
+
+
+def _overflowed(match: Match) -> bool:
+    return bool(np.isfinite(match.step.value).all() and not np.isfinite(match.value).all())
