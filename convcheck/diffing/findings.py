@@ -53,7 +53,10 @@ def result(
         noise=noise,
         matched_tensors=len({match.step for match in replay.equals if match.step.parents}),
         error_by_depth=_accumulated_errors(replay),
-        notes=tuple(_notes(replay, feeder, feeds, unpaired["converted"], skipped)),
+        notes=(
+            *_notes(replay, feeder, feeds, unpaired["converted"], skipped),
+            *wording.ruinous(noise),
+        ),
         tolerance=replay.pairing.tolerance,
     )
 

@@ -92,6 +92,10 @@ def _unexplained(fault: Fault) -> str:
         message = (
             "It has no equal in the converted model, and no known cause reproduces what is there."
         )
+    if fault.transposed_at:
+        message += (
+            f" Its input has had its axes in another order since '{fault.transposed_at.layer}'."
+        )
     layers = [*dict.fromkeys(f"'{step.layer}'" for step in fault.culprits)]
     if len(layers) > 1:
         more = f" and {len(layers) - _LISTED} more" if len(layers) > _LISTED else ""
@@ -132,6 +136,16 @@ def missing(output: str) -> Divergence:
 def crossed(ours: str, theirs: str) -> Divergence:
     message = f"The source's '{ours}' is the converted model's '{theirs}', not its '{ours}'."
     return divergence("crossed-outputs", ours, theirs, message)
+
+
+def ruinous(noise: Sequence[LayerNoise]) -> list[str]:
+    """A note, since a grid that clips so much may be an activation that the source lacks."""
+    return [
+        f"'{x.source_layer}' is largely lost to rounding ({x.sqnr_db:.0f} dB, with {x.clipped:.0%}"
+        " clipped). Unless the port was calibrated on quite other inputs, its range there is wrong."
+        for x in noise[:1]
+        if x.sqnr_db < _RUINOUS_DB
+    ]
 
 
 def ruined(

@@ -28,6 +28,12 @@ class Alignment(NamedTuple):
         ordered = theirs.transpose(self.theirs).reshape([self.shape[axis] for axis in self.ours])
         return ordered.transpose(np.argsort(self.ours))
 
+    @property
+    def swaps_axes(self) -> bool:
+        """Whether it does more than move the channels, as by swapping height and width."""
+        usual = (self.ours in _moves(len(self.ours)), self.theirs in _moves(len(self.theirs)))
+        return not all(usual)
+
     def keeps_axes(self, theirs: Ints) -> bool:
         """Whether it only moves the axes of a tensor of that shape, and splits or joins none."""
         return _sizes(self.shape, self.ours) == _sizes(theirs, self.theirs)
@@ -84,10 +90,10 @@ def alignments(ours: Ints, theirs: Ints, strict: bool = False) -> tuple[Alignmen
 
 def reshapings(ours: Ints, theirs: Ints) -> list[Alignment]:
     """The ways to take a tensor of another shape as it is, those that change fewest sizes first."""
-    if len(ours) != len(theirs) or sorted(ours) == sorted(theirs):
-        return []
-    plain, *_ = moves = _moves(len(ours))
+    plain, *_ = moves = _moves(len(theirs))
     options = [Alignment(plain, order, tuple(theirs[axis] for axis in order)) for order in moves]
+    if len(ours) != len(theirs) or any(each.shape == ours for each in options):
+        return []
     return sorted(options, key=lambda each: sum(map(int.__ne__, ours, each.shape)))
 
 

@@ -51,6 +51,8 @@ def diagnose(pairing: Pairing, stall: Step, output: Step | None) -> Match | Diag
     # or the next is at fault too. A proof then shows the place as well.
     suspect = Suspect(pairing, stall)
     if proof := causes.prove(suspect):
+        if proof.hypothesis.cause == "weights":  # they may be rescaled, and the next layer's too
+            proof = causes.prove_specific(Suspect(pairing, stall, layers=2)) or proof
         return Diagnosis(proof.match, proof, suspect.rerun)
     guess = weak or placing.best_guess(pairing, stall, tried)
     return guess and _at(pairing, stall, guess)

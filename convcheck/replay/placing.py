@@ -48,7 +48,10 @@ def pairs(pairing: Pairing, stall: Step) -> Iterator[Match]:
         if target in pairing.matches:
             partners = {match.step for match in pairing.matches[target]}
             return partners.issuperset(whole_block(step, pairing.anchors).feeders)
-        return (step.computes, step.unfinished) == (target.computes, target.unfinished)
+        # A scale after an activation may have gone into the next layer's weights.
+        activates = len(step.parents) == 1 and step.role is not Role.MIXES and not step.scales
+        finished_alike = step.unfinished == target.unfinished or (step.unfinished and activates)
+        return step.computes == target.computes and finished_alike
 
     candidates = product(filter(_worth_trying, ours), filter(_worth_trying, theirs))
     options = [pair for pair in candidates if alike(*pair)]

@@ -55,13 +55,15 @@ class Suspect:
 
     rerun: Rerun  # the source, from the tensors that the port had before the fault
     inputs: list[Match]  # those tensors
-    source_steps: list[Step]  # up to and including the first layer after them
+    source_steps: list[Step]  # up to and including the first layer after them, as a rule
     region: list[Step]  # those and the next layer's, as the port may have merged the two
     port_steps: list[Step]  # the port's, as far as `source_steps` go
     targets: list[Step]  # the port's tensors that a hypothesis may reproduce, the best first
 
-    def __init__(self, pairing: Pairing, stall: Step, pair: Match | None = None) -> None:
-        """`stall` is a tensor with no match, and `pair` the place of the fault if it is known."""
+    def __init__(
+        self, pairing: Pairing, stall: Step, pair: Match | None = None, layers: int = 1
+    ) -> None:
+        """`stall` has no match, and the fault lies at `pair` if that is known, within `layers`."""
         self.pairing, self.pair = pairing, pair
         self.rerun = pairing.rerun(stall)
         self.inputs = pairing.inputs_of(pair.target if pair else stall)
@@ -74,8 +76,8 @@ class Suspect:
             depths = pairing.ahead(stall, 2)
         theirs = self._end.theirs.steps if self._end else pairing.block(stall).steps[:BLOCK_STEPS]
         self.region = list(depths)
-        self.source_steps = [step for step, depth in depths.items() if depth < 2]
-        self.port_steps = [step for step in theirs if pairing.block(step).depth < 2]
+        self.source_steps = [step for step, depth in depths.items() if depth <= layers]
+        self.port_steps = [step for step in theirs if pairing.block(step).depth <= layers]
         # Between two linear layers in a row, a converter may move the bias along.
         near = (x for x in theirs if x in self.port_steps or _is_linear(pairing.block(x)))
         # A port that leaves a step out has its pair at a tensor that is matched already.

@@ -27,6 +27,7 @@ class Fault(NamedTuple):
     culprits: list[Step]  # the source's steps in which it may lie, the likeliest first
     ours: Array  # the source's value, on the input that the port gave it
     operation: Operation | None  # the first culprit's, on that input
+    transposed_at: Step | None  # the port's step since which its input has had its axes swapped
 
 
 class Replay:
@@ -137,11 +138,31 @@ class Replay:
         pair = pair._replace(ours=whole_block(pair.step, rerun.known), fit=None)
         if self.faults and not proof and not rerun.stale.isdisjoint(pair.ours.steps):
             self.unjudged += pair.ours.computing[:1]
-        elif not (self.faults and any(map(_overflowed, self.pairing.inputs_of(pair.target)))):
+        elif not self._follows_from_earlier(pair):
             culprits = [proof.hypothesis.culprit] if proof else self._culprits(pair)
-            self.faults.append(Fault(pair, proof, culprits, ours, rerun.operation(culprits[0])))
+            operation, transposed_at = rerun.operation(culprits[0]), self._transposed_at(pair)
+            self.faults.append(Fault(pair, proof, culprits, ours, operation, transposed_at))
         self._blamed.add((pair.step, pair.target))
         self.pairing.anchor(pair)
+
+    def _follows_from_earlier(self, pair: Match) -> bool:
+        """Such as what an infinity makes of later layers, or a wrong size of the output's shape."""
+        if not self.faults:
+            return False
+        no_steps = not pair.ours.steps and all(step.recodes for step in pair.theirs.steps)
+        after_a_fault = no_steps and pair.step in descendants([x.pair.step for x in self.faults])
+        return after_a_fault or any(map(_overflowed, self.pairing.inputs_of(pair.target)))
+
+    def _transposed_at(self, pair: Match) -> Step | None:
+        """A stray Transpose does no harm until a layer that tells height from width."""
+        found = None
+        while True:
+            inputs = (x for y in pair.theirs.feeders for x in self.pairing.matches.get(y, ()))
+            earlier = (x for x in inputs if x.target.position < pair.target.position)
+            if (swapped := next((x for x in earlier if x.alignment.swaps_axes), None)) is None:
+                return found
+            pair = swapped
+            found = next((x for x in pair.theirs.steps if x.op == "transpose"), pair.target)
 
     def _culprits(self, pair: Match) -> list[Step]:
         """A step that only the port has is put down to the layer before it."""

@@ -189,3 +189,35 @@ def test_a_small_error_that_later_layers_magnify_is_a_drift():
         )
 
     assert [layer for layer, _ in faults(wave(1000), wave(1000.3))] == ["phase"]
+
+
+def test_a_prelu_is_not_named_by_its_first_channel():
+    slopes = np.linspace(0.1, 0.3, CHANNELS, dtype="f").reshape(-1, 1, 1)
+    source = around(node("PRelu", "stem,slopes", "act"), slopes=slopes)
+    assert "ReLU where the source has PRelu" in message(source, around(RELU))
+
+
+def test_a_fault_beside_a_scale_that_was_folded_forward():
+    leaky, scale = node("LeakyRelu", "stem", "act", alpha=0.1), node("Mul", "act,k", "scaled")
+    port = stored(around(RELU), "v", lambda v: 2 * v)
+    assert faults(around(leaky, scale, k=2), port) == [("act", "activation")]
+
+
+def test_rescaled_channels_are_not_blamed_for_the_next_layers_padding():
+    def padded(pads):
+        return around(
+            RELU, node("Conv", "act,k", "mid", pads=pads), k=normal(CHANNELS, CHANNELS, 3, 3)
+        )
+
+    gains = np.linspace(0.5, 2, CHANNELS, dtype="f")
+    port = stored(padded([0, 0, 2, 2]), "w", lambda w: w * gains[:, None, None, None])
+    stored(stored(port, "b", lambda b: b * gains), "k", lambda k: k / gains[:, None, None])
+    assert faults(padded([1] * 4), port) == [("mid", "asymmetric-padding")]
+
+
+def test_swapped_strides_blame_no_later_layer():
+    def strided(strides):
+        first = node("Conv", "stem,k", "mid", strides=strides, pads=[1] * 4)
+        return around(first, node("Conv", "mid,k", "next"), k=normal(CHANNELS, CHANNELS, 3, 3))
+
+    assert [layer for layer, _ in faults(strided([2, 1]), strided([1, 2]))] == ["mid"]

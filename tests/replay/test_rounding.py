@@ -59,6 +59,7 @@ def test_clipping_is_noise_and_heads_the_ranking():
     result = convcheck.diff(around(RELU), around(RELU, *nodes, **constants))
     assert result.equal
     assert (result.noise[0].source_layer, result.noise[0].clipped > 0.1) == ("act", True)
+    assert "'act' is largely lost to rounding" in result.notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -49,8 +49,11 @@ _GENERATORS: tuple[Callable[[Suspect], Iterator[Hypothesis]], ...] = (
 
 def prove(suspect: Suspect) -> Proof | None:
     """The port's own weights reproduce all that any reordering would, so they come last."""
-    specific = (hypothesis for cause in _GENERATORS for hypothesis in cause(suspect))
-    return suspect.prove(specific) or suspect.prove(weights.other_weights(suspect))
+    return prove_specific(suspect) or suspect.prove(weights.other_weights(suspect))
+
+
+def prove_specific(suspect: Suspect) -> Proof | None:
+    return suspect.prove(hypothesis for cause in _GENERATORS for hypothesis in cause(suspect))
 
 
 def prove_slight(suspect: Suspect) -> Proof | None:

@@ -140,6 +140,8 @@ def _activations(suspect: Suspect) -> Iterator[tuple[Step, Step, Array, str]]:
                 yield culprit, step, suspect.value(root), name
                 break
         else:
+            if not (step.role is Role.MIXES or step.scales or len(step.parents) != 1):
+                continue  # it may be an activation that has no name here
             layer = next((x for x in block.computing if x.role is Role.MIXES), step)
             yield layer, step, suspect.value(step), _NONE
 
@@ -160,11 +162,16 @@ def _name_between(suspect: Suspect, root: Step, steps: tuple[Step, ...]) -> str 
     rerun = suspect.rerun.changed({}, {root: probe})
     assert rerun
     y = rerun.value(end).ravel()
-    if name := _name(y[: _PROBE.size]):
+    # A PRelu is another function in each channel.
+    if np.allclose(y, np.resize(y[: _PROBE.size], y.size), 1e-5) and (
+        name := _name(y[: _PROBE.size])
+    ):
         return name
     own = [step for step in steps if step.computes and not step.recodes]
-    found = _stated(own[0].operation) if len(own) == 1 and own[0].operation else None
-    return found and found[0]
+    if len(own) != 1 or not own[0].operation:
+        return None
+    found = _stated(own[0].operation)
+    return found[0] if found else "PRelu" if own[0].op == "prelu" else None
 
 
 def _name(answers: Array) -> str:

@@ -61,7 +61,7 @@ def _candidates(
     ]
     # A port that states these very windows, with no Pad or crop around them, does not move them.
     moved = any(word in x.op for x in suspect.port_steps for word in ("pad", "slice"))
-    if ours.kind is Kind.CONV and ours in stated and not moved:
+    if ours.kind is Kind.CONV and set(stated) == {ours} and not moved:
         return
     usual = [padding.windows(ours.kernel, ours.sizes) for padding in (SAME, VALID)]
     usual += [framework.windows(ours) for framework in BUILT_IN.values()]
