@@ -90,6 +90,8 @@ def likeliest_layouts(
     before = {match.alignment[:2] for match in pairing.inputs_of(target)}
     usual = alignments(rerun.value(step).shape, pairing.shown(target).shape)
     fitting = [each for each in ranked if each[1].keeps_axes(pairing.shown(target).shape)]
+    # Swapped axes would excuse a kernel whose own are swapped.
+    fitting = [x for x in fitting if x[1][:2] in before or not x[1].swaps_axes] or fitting
     return sorted(fitting or ranked, key=lambda x: (x[1][:2] not in before, usual.index(x[1])))
 
 

@@ -17,6 +17,7 @@ from convcheck.running.operation import Operation
 from convcheck.running.roles import Role
 
 _NONE = "no activation"
+_ITS_OWN = "its own"  # a step that is matched, and after which the port goes on
 # In an order that puts both signs, and values past 6, into even the smallest tensor.
 _PROBE = np.array([-2.7, 7, -0.6, 2.7, 0.6, -7, 1.4, -1.4, 4, -4, 0.1, -0.1, 30, -30], np.float32)
 
@@ -95,6 +96,8 @@ def _hypothesis(
     suspect: Suspect, culprit: Step, step: Step, names: tuple[str, str], value: Array
 ) -> Hypothesis:
     message = f"The converted model has {names[1]} where the source has {names[0]}."
+    if names[0] == _ITS_OWN:
+        message = f"The converted model applies {names[1]} after it, and the source does not."
     # An activation that the port spells in several steps counts only as a whole.
     whole = tuple(
         x for x in suspect.targets if (suspect.pair and x is suspect.pair.target) or _ends(x)
@@ -141,7 +144,10 @@ def _activations(suspect: Suspect) -> Iterator[tuple[Step, Step, Array, str]]:
                 break
         else:
             if not (step.role is Role.MIXES or step.scales or len(step.parents) != 1):
-                continue  # it may be an activation that has no name here
+                # It may be an activation that has no name here, so only one more can be stated.
+                if step in suspect.rerun.known:
+                    yield step, step, suspect.value(step), _ITS_OWN
+                continue
             layer = next((x for x in block.computing if x.role is Role.MIXES), step)
             yield layer, step, suspect.value(step), _NONE
 
