@@ -1,7 +1,7 @@
 """Time whole processes beside their peers: python benchmarks/run.py DIR [WORD...]
 
 DIR holds what make_models.py and export_pretrained.py wrote. Words select rows by name. Polygraphy
-must be installed in this environment. Each figure is the median of five runs, taken in turns.
+must be installed in this environment. Each figure is the median of three runs, taken in turns.
 """
 
 import os
@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-RUNS = 5
+RUNS = 3
 BIN = Path(sys.executable).parent
 SAMPLE = Path(__file__).resolve().parent.parent / "samples/resnet_stem.onnx"
 ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
@@ -90,16 +90,8 @@ def rows():
         "the original",
         [hundred_runs("resnet50.onnx")],
     )
-    saving = polygraphy("resnet50.onnx", "--save-outputs", "outputs.json")
-    comparing = polygraphy("resnet50_three_faults.onnx", "--load-outputs", "outputs.json")
     pair = ("resnet50.onnx", "resnet50_three_faults.onnx")
-    yield (
-        "diff resnet50",
-        convcheck("diff", *pair),
-        "Polygraphy, saved outputs",
-        [saving, comparing],
-    )
-    yield "diff resnet50, against one call", convcheck("diff", *pair), *layer_by_layer
+    yield "diff resnet50", convcheck("diff", *pair), *layer_by_layer
     yield "API diff resnet50", python(f"import convcheck; convcheck.diff{pair}"), *layer_by_layer
 
 
