@@ -9,7 +9,7 @@ import numpy as np
 
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import sample
-from convcheck.replay.steps import Clamp
+from convcheck.replay.steps import Clamp, is_constant
 from convcheck.running import measures
 from convcheck.running.measures import FILL_VALUES
 from convcheck.running.noise import OF_SLICE, OF_TENSOR, OF_TERMS, REACH_IN_STEPS, RELATIVE
@@ -98,7 +98,9 @@ def fit(
         )
     if whole or (not grids and _are_indices(real, theirs)):
         return found._replace(excess=1 if _only_ties(ours, errors, reaches, rounds) else np.inf)
-    excess, vague = _excess(real, errors, reaches, rounds)
+    # The reach of a Floor is its ties, which must not excuse it against what it was given.
+    stepped = not rounds and _are_indices(theirs, theirs) and not is_constant(theirs)
+    excess, vague = _excess(real, errors, () if stepped else reaches, rounds)
     return found._replace(excess=excess, vague=vague)
 
 

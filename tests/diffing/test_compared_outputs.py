@@ -162,3 +162,11 @@ def test_large_integers_are_exact():
 def test_a_criterion_that_means_nothing_is_refused(option):
     with pytest.raises(ConvcheckError, match="not"):
         convcheck.diff(finding(1), finding(1), **option)
+
+
+def test_half_a_pixel_before_a_floor():
+    def floored(offset):
+        nodes = [node("Sigmoid", "x", "s"), node("Add", "s,grid", "a"), node("Floor", "a", "y")]
+        return giving(nodes, ["y"], (4, 16), grid=np.arange(2000, 2016, dtype="f") + offset)
+
+    assert faults(floored(0), floored(0.5)) == [("a", "weights")]
