@@ -8,7 +8,7 @@ from onnx import TensorProto, numpy_helper
 from onnxruntime import quantization
 from rounded_models import halved, quantised
 from small_ports import CHANNELS, around, faults
-from tensorflow_files import tensorflow
+from tensorflow_files import tensorflow, write_tflite
 
 import convcheck
 
@@ -157,3 +157,11 @@ def test_tflites_quantisers_hide_no_gain_or_activation(tmp_path, form):
 def test_a_slight_gain_is_not_taken_for_a_selu():
     port = around(RELU, node("Mul", "act,k", "more"), k=1.05)
     assert faults(around(RELU), halved(port)) == [("act", "unknown")]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scalar_in_half_precision_is_rounded_too(tmp_path):
+    tf, paths = tensorflow(), [tmp_path / "single.tflite", tmp_path / "half.tflite"]
+    for path, half in zip(paths, (False, True), strict=True):
+        write_tflite(path, lambda x: tf.nn.relu6(x / 8 + 3) * (1 / 6), [1, 16], None, half)
+    assert faults(*paths) == []

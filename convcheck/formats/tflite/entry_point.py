@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from math import prod
 from pathlib import Path
 
+import numpy as np
+
 from convcheck import limits
 from convcheck.errors import CannotRun
 from convcheck.formats.tflite import mediapipe
@@ -121,7 +123,8 @@ class EntryPoint:
     def real(self, interpreter: Interpreter, index: int) -> Array | None:
         """A tensor's value after a run, decoded if it is quantised."""
         stored = interpreter.tensor(index) if index >= 0 else None
-        return None if stored is None else self.graph.tensors[index].real(stored)
+        # LiteRT gives a tensor with no axes as a numpy scalar.
+        return None if stored is None else self.graph.tensors[index].real(np.asarray(stored))
 
 
 def stored_shapes(graph: Subgraph, indices: Collection[int]) -> dict[int, Shape | None]:
