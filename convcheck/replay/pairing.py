@@ -122,9 +122,14 @@ class Pairing:
         later = sorted(
             filter(lambda x: x.computes, ahead), key=lambda x: abs(ahead[x] - block.depth)
         )
-        # A step that only rounds may give the tensor that it read.
-        same = [] if block.computing else [match.step for match in self.inputs_of(target)][-1:]
-        return self.best(same + later, target, self.rerun(target))
+        # A step may give the tensor that it read if it only rounds, or if it is an activation that
+        # the source leaves to its grid.
+        same = [match.step for match in self.inputs_of(target)][-1:]
+        if block.computing:
+            same = [step for step in same if step.dropped_activation and not block.depth]
+        return self.best(
+            later + same if block.computing else same + later, target, self.rerun(target)
+        )
 
     def best(self, candidates: Iterable[Step], target: Step, rerun: Rerun) -> Match | None:
         """Under noise several may fit, and a later one must then fit clearly better."""

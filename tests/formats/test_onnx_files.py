@@ -418,6 +418,9 @@ def pool_function(default, **options):
     ids=["overloads", "an unset attribute handed on"],
 )
 def test_each_call_gets_the_defaults_of_the_function_that_it_runs(modular):
+    overloaded = any(each.overload for each in modular.functions)
+    if overloaded and onnxruntime.__version__.startswith("1.23."):
+        pytest.skip("this onnxruntime gives another shape for overloads, so it is no oracle")
     x, result = normal(1, 2, 8, 8), convcheck.check(modular, static=True, targets=["tensorflow"])
     (expected,) = run(modular, x)
     assert (found(result), result.layers[0].output_shape) == (DRIFT, expected.shape)
