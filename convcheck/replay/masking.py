@@ -36,6 +36,8 @@ def hidden_fault(pairing: Pairing, match: Match) -> Match | None:
         return None
     rerun = pairing.rerun(match.target)
     ours = [x for x in (*match.ours.feeders, *match.ours.steps[:-1]) if x.computes or not x.parents]
+    # Not a scale on one arm of an activation, as in x * sigmoid(beta * x): the other needs it too.
+    ours = [x for x in ours if not x.scales or len([*x.parents[0].followers]) == 1]
     # A rounding is suspect only as the first step to differ, where it may stand for a ReLU.
     firsts = (x for x in inner if not (x.recodes and len(pairing.block(x).computing)))
     depths = {x: whole_block(x, rerun.known).depth for x in ours}

@@ -25,10 +25,10 @@ class _By(IntEnum):
     SOME_AXES = auto()
 
 
-def compare(pairing: Pairing, ours: Step, theirs: Step) -> bool:
-    """Whether they are equal, in shape too, with the source going on from the port's tensors."""
+def compare(pairing: Pairing, ours: Step, theirs: Step) -> Match | None:
+    """Their match if they are equal, in shape too, with the source going on from the port's."""
     match = _match(pairing, ours, theirs, pairing.rerun(theirs))
-    return bool(match and match.equal)
+    return match if match and match.equal else None
 
 
 def end_to_end(pairing: Pairing, ours: Step, theirs: Step) -> Match | None:

@@ -54,8 +54,14 @@ class Replay:
                 self._match_all()
 
     def _is_settled(self, ours: Step, theirs: Step) -> bool:
-        explained = theirs in self._abandoned or (ours, theirs) in self._blamed
-        return explained or outputs.compare(self.pairing, ours, theirs)
+        while theirs not in self._abandoned and (ours, theirs) not in self._blamed:
+            match = outputs.compare(self.pairing, ours, theirs)
+            if match is None or not match.theirs.computing:
+                return match is not None
+            # Only the output vouches for the layers before it, so they get their second look.
+            self._accept(match)
+            self._match_all()
+        return True
 
     def _match_all(self) -> None:
         while True:
