@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from convcheck.replay.steps import Step
@@ -35,11 +35,17 @@ def behind(end: Step, matched: Container[Step], most: float = float("inf")) -> B
             return None
         found += (parent for parent in step.parents if parent not in seen)
         seen.update(step.parents)
+    depths = depths_of(sorted(inner, key=lambda step: step.position))
+    return Block(steps=tuple(depths), feeders=tuple(feeders), depth=depths.get(end, 0))
+
+
+def depths_of(steps: Iterable[Step]) -> dict[Step, int]:
+    """For steps in running order, the most windows and products on a path through them to each."""
     depths: dict[Step, int] = {}
-    for step in sorted(inner, key=lambda step: step.position):
+    for step in steps:
         before = max(depths.get(parent, 0) for parent in step.parents)
         depths[step] = before + int(step.role is Role.MIXES)
-    return Block(steps=tuple(depths), feeders=tuple(feeders), depth=depths.get(end, 0))
+    return depths
 
 
 def whole_block(end: Step, matched: Container[Step]) -> Block:

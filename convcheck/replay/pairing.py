@@ -186,9 +186,9 @@ class Pairing:
     def _may_skip(self, strict: bool) -> bool:
         return not strict and self.tolerance is None
 
-    def nearest(self, step: Step, target: Step, rerun: Rerun, judged: bool = True) -> Match:
+    def nearest(self, step: Step, target: Step, rerun: Rerun) -> Match:
         """Their match in the layout that brings them closest. They must be of one size."""
-        return self.match(step, target, rerun, self.ranked(step, target, rerun)[0][1], judged)
+        return self.match(step, target, rerun, self.ranked(step, target, rerun)[0][1])
 
     def ranked(
         self, step: Step, target: Step, rerun: Rerun, strict: bool = False

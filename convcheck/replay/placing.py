@@ -11,7 +11,7 @@ from enum import IntEnum
 from itertools import islice, product
 
 from convcheck.replay.alignment import Alignment, alignments, reshapings
-from convcheck.replay.blocks import Block, behind, descendants, whole_block
+from convcheck.replay.blocks import Block, behind, depths_of, descendants, whole_block
 from convcheck.replay.pairing import BLOCK_STEPS, Match, Pairing
 from convcheck.replay.rerun import Rerun
 from convcheck.replay.steps import Step
@@ -137,16 +137,10 @@ def _joins_another_branch(before: Pairing, pair: Match, match: Match) -> bool:
 def agreement_further_on(pairing: Pairing, stall: Step) -> Match | None:
     """A match at any depth with nothing substituted, as after channels that were rescaled."""
     rerun = pairing.rerun(stall)
-    ours: dict[Step, int] = {}
-    theirs: dict[Step, int] = {}
     starts = [match.step for match in pairing.inputs_of(stall)]
-    for depths, matched, steps in (
-        (ours, pairing.anchors, descendants(starts)),
-        (theirs, pairing.matches, descendants(list(pairing.block(stall).steps))),
-    ):
-        for step in (step for step in steps if step not in matched):
-            before = max(depths.get(parent, 0) for parent in step.parents)
-            depths[step] = before + int(step.role is Role.MIXES)
+    ours = depths_of(x for x in descendants(starts) if x not in pairing.anchors)
+    unmatched = list(pairing.block(stall).steps)
+    theirs = depths_of(x for x in descendants(unmatched) if x not in pairing.matches)
     for target in (step for step in descendants([stall]) if step.computes and step in theirs):
         depth = theirs[target]
         # A converter may merge three layers into one, or split one into three.

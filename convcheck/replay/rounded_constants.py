@@ -15,6 +15,11 @@ _LOOKED_AT = 4096
 _SETTINGS = ("Resize", "Upsample", "Pad", "NonMaxSuppression", "Pow", "Dropout")  # not weights
 
 
+def widest(array: Array) -> Array:
+    """Half precision as float32, in which all replay is done."""
+    return array.astype(np.float32) if array.dtype.name.endswith("float16") else array
+
+
 def widened(operation: Operation, model_rounds: bool) -> Operation:
     """Half-precision weights are often cast up before use, so their values must tell."""
     if not model_rounds:
@@ -25,10 +30,7 @@ def widened(operation: Operation, model_rounds: bool) -> Operation:
         if is_weight and (kind := _half_type(weights)):
             reach = RELATIVE[kind] * np.abs(weights.astype(np.float32)) + SMALLEST[kind]
             steps[at] = np.nan_to_num(reach / REACH_IN_STEPS, posinf=0)
-    operands = tuple(
-        x.astype(np.float32) if x is not None and x.dtype.name.endswith("float16") else x
-        for x in operation.operands
-    )
+    operands = tuple(None if x is None else widest(x) for x in operation.operands)
     return replace(operation, operands=operands, rounded_to=steps)
 
 

@@ -14,7 +14,7 @@ from convcheck.errors import CannotRun
 from convcheck.formats.model import Model
 from convcheck.onnx_graph.builder import CannotWrite
 from convcheck.onnx_graph.facts import Array
-from convcheck.replay.rounded_constants import widened
+from convcheck.replay.rounded_constants import widened, widest
 from convcheck.running import single_layer
 from convcheck.running.operation import Operation
 from convcheck.running.quantisation import Grid
@@ -25,11 +25,6 @@ from convcheck.running.roles import Role, plain_name, role_of
 _OPERATIONS_KEPT = 24  # each holds a copy of its weights
 _AFFINE = ("add", "addv2", "biasadd", "sub", "mul", "div", "realdiv", "qlinearadd", "qlinearmul")
 _RECODING = ("quantize", "quantizelinear", "dynamicquantizelinear", "cast")
-
-
-def widest(array: Array) -> Array:
-    """Half precision as float32, in which all replay is done."""
-    return array.astype(np.float32) if array.dtype.name.endswith("float16") else array
 
 
 class Clamp(NamedTuple):
