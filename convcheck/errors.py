@@ -25,6 +25,10 @@ class FailedMidway(CannotRun):
     """The model loaded and then failed, which another input size might avoid."""
 
 
+class NotInstalled(ConvcheckError):
+    """A toolchain cannot be used at all, whatever the model."""
+
+
 def unknown(what: str, name: str, choices: Collection[str]) -> ConvcheckError:
     """The error for a name that is not one of the choices, with the nearest that is."""
     nearest = get_close_matches(name, choices, n=1)
@@ -64,7 +68,12 @@ def one_line(error: BaseException) -> str:
     """A library's whole reason on one line, without the errors that merely quote it."""
     while (inner := error.__context__) and len(str(inner).split()) > 1 and str(inner) in str(error):
         error = inner
-    text = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split()).rstrip(".")
+    return condensed(str(error)) or type(error).__name__
+
+
+def condensed(words: str) -> str:
+    """A library's words on one line, with no colours and no full stop."""
+    text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", words).split()).rstrip(".")
     if len(text) > 2 * _KEPT_AT_EACH_END:
         return f"{text[:_KEPT_AT_EACH_END]} ... {text[-_KEPT_AT_EACH_END:]}"
-    return text or type(error).__name__
+    return text

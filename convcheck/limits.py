@@ -17,3 +17,8 @@ DIFF_MEMORY = 2**32  # bytes for each model in `diff`, which keeps every tensor
 LAYER_CELLS = 2**22  # cells of a seeded operand
 MULTIPLICATIONS = 10**12  # in one run
 LOOP_SECONDS = 3.0  # for a model with a Loop, on top of the time that its layers need
+
+TOOLCHAIN_START_SECONDS = 300.0  # to import one, from a cold disk
+JOB_SECONDS = 60.0  # for a toolchain to convert and run any model
+JOB_SECONDS_PER_NODE = 0.5  # on top of that
+JOB_SECONDS_PER_MB = 0.5  # and for its weights and tensors

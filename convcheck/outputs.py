@@ -29,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
     Other files that the block writes beside the scratch file are first moved beside `path`.
     """
-    with _exiting_on_stop_signals(), _writing(path):
+    with exiting_on_stop_signals(), _writing(path):
         is_device = path.exists() and not path.is_file()
         final = path.resolve()
         # A file is replaced in one step only from within its own file system.
@@ -65,7 +65,7 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _exiting_on_stop_signals() -> Iterator[None]:
+def exiting_on_stop_signals() -> Iterator[None]:
     """Turn a signal that would end the process on the spot into an exit that cleans up."""
 
     def stop(number: int, frame: FrameType | None) -> None:

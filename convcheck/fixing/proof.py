@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from onnx import ModelProto, TensorProto
 
-from convcheck import limits, runtimes
+from convcheck import limits
 from convcheck.checking.judgement import Judgement
 from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.fixing.lockstep import FixedModelFails, Lockstep, agree
@@ -26,7 +26,7 @@ from convcheck.results import Proof
 from convcheck.running import graph_run, inputs, measures, single_layer, stand_ins
 from convcheck.running.pieces import Cuts
 from convcheck.running.recording import Recording
-from convcheck.runtimes import Session
+from convcheck.runtimes.onnxruntime import Session
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.sweep import Sweep
 
@@ -185,9 +185,7 @@ class Prover:
 
     def _load_file(self) -> None:
         try:
-            self._session = (
-                runtimes.load(self.fixed, long=True) if isinstance(self.fixed, Path) else None
-            )
+            self._session = Session(self.fixed, long=True) if isinstance(self.fixed, Path) else None
         except CannotRun as error:
             self._excuse(error, None)
 
@@ -204,7 +202,7 @@ class Prover:
         self._session = None
         try:
             if self.original:
-                session = runtimes.load(self.original.source, long=True)
+                session = Session(self.original.source, long=True)
                 shapes = {name: x.shape for name, x in (feeds or {}).items()}
                 if feeds and self.original.graph.allows(shapes):
                     session.run(feeds)

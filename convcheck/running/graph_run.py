@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
-from convcheck import limits, runtimes
+from convcheck import limits
 from convcheck.errors import OverBudget
 from convcheck.layers import Trace, known
 from convcheck.onnx_graph.explicit import explicit_editor
@@ -23,6 +23,7 @@ from convcheck.running.exact_integers import use_unsigned_weights
 from convcheck.running.pieces import Cuts, Piece
 from convcheck.running.recording import Recording
 from convcheck.running.runnable_copy import made_runnable
+from convcheck.runtimes.onnxruntime import Session
 
 _SHAPE = "convcheck_shape_of/"
 _OWN = "convcheck_own_value_of/"
@@ -38,7 +39,6 @@ def run(
     budget: int = limits.TENSOR_MEMORY,
     keep_all: bool = False,
     resume: Callable[[str], Array | None] | None = None,
-    runtime: str = runtimes.REFERENCE,
     cuts: Cuts = Cuts.BY_MEMORY,
 ) -> Iterator[Recording]:
     """Run piece by piece, for the outputs, the layers' shapes, and the wanted tensors.
@@ -59,7 +59,6 @@ def run(
         model=proto,
         graph=graph,
         weights=model.weights,
-        runtime=runtime,
         carried=dict(feeds),
         unsized=set() if cuts is Cuts.NOWHERE else _sized(model, trace),
     )
@@ -112,7 +111,6 @@ class _PieceRunner:
     model: ModelProto
     graph: Scope
     weights: Weights
-    runtime: str
     carried: dict[str, Array]
     unsized: set[str]  # the tensors whose shapes are still to be reported
 
@@ -157,7 +155,7 @@ class _PieceRunner:
         values: dict[str, Any] = {}
         if part.output:
             folder, long = self.weights.folder, not piece.bounded
-            session = runtimes.load(proto, self.runtime, folder=folder, long=long)
+            session = Session(proto, folder=folder, long=long)
             values = session.run(feeds, seconds)
         values |= {name: values.pop(alias) for name, alias in own.items()}
         for name in piece.finished:

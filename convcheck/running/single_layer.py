@@ -9,7 +9,6 @@ from math import prod
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, shape_inference
 
-from convcheck import runtimes
 from convcheck.geometry import Windows
 from convcheck.layers import Fact, Shape, known
 from convcheck.onnx_graph import rewrite
@@ -20,6 +19,7 @@ from convcheck.onnx_graph.opsets import OLDEST_RUNNABLE_OPSET
 from convcheck.onnx_graph.window_ops import channels_of
 from convcheck.running.cost import working_bytes
 from convcheck.running.operation import Operation
+from convcheck.runtimes.onnxruntime import Session
 
 _SMALL = 2**16  # cells in an operand, below which making a session costs more than running it
 
@@ -105,13 +105,13 @@ def _session(
     windows: Windows | None,
     form: rewrite.Form | None,
     small: bool,
-) -> runtimes.Session:
+) -> Session:
     nodes = [NodeProto.FromString(serialised_node)]
     if windows:
         node, opset = Node(nodes[0]), opset_for(windows, opset)
         form = form or rewrite.simplest_form(rewrite.Goal.for_node(node, [windows], opset))
         nodes = rewrite.write_layer(Builder(opset), node, types[0][1].dtype, form)
-    return runtimes.load(_as_model(nodes, types, max(opset, OLDEST_RUNNABLE_OPSET)), small=small)
+    return Session(_as_model(nodes, types, max(opset, OLDEST_RUNNABLE_OPSET)), small=small)
 
 
 # Only small layers share a session. One that outlives large tensors keeps the heap from shrinking.

@@ -39,9 +39,18 @@ class Session:
     """A model loaded on the CPU, to be run just as it is written."""
 
     def __init__(
-        self, model: ModelProto | Path, *, folder: Path | None, small: bool, long: bool
+        self,
+        model: ModelProto | Path,
+        *,
+        folder: Path | None = None,
+        small: bool = False,
+        long: bool = False,
     ) -> None:
-        """See `runtimes.load`."""
+        """`folder` holds a proto's external data. Raises CannotRun.
+
+        The rest are hints: a `small` model is not worth a thread pool, and a `long` one makes so
+        many tensors that their memory must be reused.
+        """
         library = _library()
         options = library.SessionOptions()
         options.graph_optimization_level = library.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -70,6 +79,7 @@ class Session:
         self._has_bfloat16 = any(value.type == _BFLOAT16 for value in ends)
 
     def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
+        """Every output by name. Raises CannotRun, as it does once `seconds` have passed."""
         options = _library().RunOptions()
         options.log_severity_level = 4
         # Only when needed: a thread's finaliser would swallow a Ctrl-C that came during the run.

@@ -1,16 +1,15 @@
-"""A new format, and a new runtime, each take one module and one line of a table."""
+"""A new format takes one module and one line of a table."""
 
 import sys
 from types import SimpleNamespace
 
 import numpy as np
-from models import assert_close, model, node, normal, run, single
+from models import model, node, normal
 
 import convcheck
-from convcheck import formats, runtimes
+from convcheck import formats
 from convcheck.formats.model import Model
 from convcheck.layers import Input
-from convcheck.running import graph_run
 from convcheck.running.recording import Origin, Recording
 
 
@@ -38,22 +37,3 @@ def test_a_new_format_can_be_compared(tmp_path, monkeypatch):
     for matrix, equal in ((normal(8, 8), True), (normal(8, 8).T, False)):
         np.savetxt(tmp_path / "m.matrix", matrix)
         assert convcheck.diff(source, tmp_path / "m.matrix").equal is equal
-
-
-class Negating:
-    """A runtime that gets the sign of every output wrong."""
-
-    def __init__(self, proto, **hints):
-        self.session = runtimes.load(proto, **hints)
-
-    def run(self, feeds, seconds=None):
-        return {name: -y for name, y in self.session.run(feeds).items()}
-
-
-def test_a_new_runtime_can_run_a_graph(monkeypatch):
-    monkeypatch.setitem(runtimes.ONNX_RUNTIMES, "negating", "negating")
-    monkeypatch.setitem(sys.modules, "negating", SimpleNamespace(Session=Negating))
-    proto, x = single("Conv", 8, 3), normal(1, 2, 8, 8)
-    graph = formats.read(proto, formats.ReadOptions()).graph
-    pieces = graph_run.run(graph, graph.trace([{"x": x.shape}]), {"x": x}, (), runtime="negating")
-    assert_close(Recording.joined(pieces).outputs["y"], -run(proto, x)[0])

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import ModelProto, helper
 
-from convcheck import limits, runtimes
+from convcheck import limits
 from convcheck.errors import CannotRun
 from convcheck.onnx_graph import opsets
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, graphs_in, tensors_in
 from convcheck.running.recording import Recording, as_numbers, is_numbers
+from convcheck.runtimes.onnxruntime import Session
 
 _LOOP_ALLOWANCE = 20  # times what `check` gives a loop, as other values may keep it going for ever
 
@@ -60,4 +61,4 @@ def run(graph: OnnxGraph, tensor: str, values: Mapping[str, Array], recording: R
     for each in graphs_in(model.graph):
         each.ClearField("value_info")
     seconds = _LOOP_ALLOWANCE * limits.LOOP_SECONDS if any(node.bodies for node in nodes) else None
-    return recording.decoded(tensor, as_numbers(runtimes.load(model).run(feeds, seconds)[tensor]))
+    return recording.decoded(tensor, as_numbers(Session(model).run(feeds, seconds)[tensor]))
