@@ -1,0 +1,39 @@
+"""OpenVINO, on the CPU."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+TITLE = "OpenVINO"
+INSTALL = "pip install openvino"
+PRECISION = "float32"
+DYNAMIC = True
+
+
+def _library() -> Any:
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or the import itself is reported
+    import openvino
+
+    return openvino
+
+
+def version() -> str:
+    return str(_library().get_version()).partition("-")[0]
+
+
+def load(
+    path: str, inputs: dict[str, Any], outputs: list[str]
+) -> Callable[[dict[str, Any]], list[Any]]:
+    core = _library().Core()
+    # A CPU that has bfloat16 or float16 would use it.
+    model = core.compile_model(core.read_model(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    request, ports = model.create_infer_request(), [model.output(name) for name in outputs]
+    used = {name for port in model.inputs for name in port.get_names()}
+
+    def run(inputs: dict[str, Any]) -> list[Any]:
+        results = request.infer({name: x for name, x in inputs.items() if name in used})
+        return [results[port] for port in ports]
+
+    return run
