@@ -26,5 +26,13 @@ def load(
     import tract
 
     model = tract.onnx().load(path).into_model().into_runnable()
-    # tract keeps the graph's order of inputs and of outputs.
-    return lambda inputs: [np.array(y.to_numpy()) for y in model.run(list(inputs.values()))]
+
+    def array(y: Any) -> Any:
+        try:
+            y.datum_type()
+        except tract.TractError:  # it holds sizes in a symbolic type, which numpy lacks
+            y = y.convert_to(tract.DatumType.I64)
+        return np.array(y.to_numpy())  # a copy: the array borrows the memory of y
+
+    # tract keeps the graph's order of inputs and of outputs, unused ones included.
+    return lambda inputs: [array(y) for y in model.run(list(inputs.values()))]

@@ -11,6 +11,7 @@ import numpy as np
 TITLE = "MNN"
 INSTALL = "pip install mnn"
 PRECISION = "float32"
+DYNAMIC = True
 
 
 def _libraries() -> tuple[Any, Any]:
@@ -30,14 +31,33 @@ def load(
     path: str, inputs: dict[str, Any], outputs: list[str]
 ) -> Callable[[dict[str, Any]], list[Any]]:
     mnn, tools = _libraries()
-    tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", "model.mnn"])
-    if not Path("model.mnn").exists():
+    expr, converted = mnn.expr, Path(path).with_suffix(".mnn")
+    tools.mnnconvert(
+        ["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", str(converted)]
+    )
+    if not converted.exists():  # it prints its reason, and raises nothing
         raise RuntimeError("the converter wrote no model")
-    expr, net = mnn.expr, mnn.nn.load_module_from_file("model.mnn", list(inputs), outputs)
+    net = mnn.nn.load_module_from_file(
+        str(converted), list(inputs), outputs, precision_mode=expr.PrecisionMode.High
+    )
+    slots = dict(zip(inputs, net.get_info()["inputs"]))
+    # The converter narrows types: int64 and bool become int32, and every float becomes float32.
+    types = {expr.float: np.float32, expr.int: np.int32, expr.uint8: np.uint8}
+
+    def given(x: Any, slot: Any) -> Any:
+        kind = slot.dtype if slot.dtype in types else expr.int  # const() takes no int8
+        y = expr.const(np.asarray(x, types[kind], order="C"), list(x.shape), expr.NCHW, kind)
+        return y if kind == slot.dtype else expr.cast(y, slot.dtype)
+
+    def taken(y: Any) -> Any:
+        if y.data_format == expr.NC4HW4:  # channels packed in fours
+            y = expr.convert(y, expr.NCHW)
+        return np.array(y.read())  # a copy: read() borrows the memory of y
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        xs = [expr.const(x, list(x.shape), expr.NCHW, expr.float) for x in inputs.values()]
-        plain = [expr.convert(y, expr.NCHW) for y in net.forward(xs)]
-        return [np.array(y.read()) for y in plain]
+        results = net.forward([given(inputs[name], slot) for name, slot in slots.items()])
+        if not results:
+            raise RuntimeError("the converted model does not run")
+        return [taken(y) for y in results]
 
     return run

@@ -24,10 +24,12 @@ def load(
     import cv2
 
     net = cv2.dnn.readNetFromONNX(path)
+    has_bool = hasattr(cv2, "CV_Bool")  # from OpenCV 5 on
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         for name, x in inputs.items():
-            net.setInput(cv2.Mat(x, wrap_channels=False), name)  # or rank 3 means an image
-        return [np.array(y) for y in net.forward(outputs)]
+            x = np.asarray(x, np.float32 if x.dtype == bool and not has_bool else None, order="C")
+            net.setInput(cv2.Mat(x, wrap_channels=False), name)  # or rank 3 would be an image
+        return [np.array(y) for y in net.forward(outputs)]  # copies: the net reuses its memory
 
     return run

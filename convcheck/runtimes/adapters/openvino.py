@@ -30,10 +30,20 @@ def load(
     # A CPU that has bfloat16 or float16 would use it.
     model = core.compile_model(core.read_model(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     request, ports = model.create_infer_request(), [model.output(name) for name in outputs]
-    used = {name for port in model.inputs for name in port.get_names()}
+    fed = _input_names(model.inputs, list(inputs))
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        results = request.infer({name: x for name, x in inputs.items() if name in used})
+        results = request.infer([inputs[name] for name in fed])
         return [results[port] for port in ports]
 
     return run
+
+
+def _input_names(ports: list[Any], names: list[str]) -> list[str]:
+    """It keeps the inputs' order, but may rename one that a Dropout reads, or drop an unused one."""
+    if len(ports) == len(names):
+        return names
+    kept = [name for port in ports for name in names if name in port.get_names()]
+    if len(kept) != len(ports):
+        raise RuntimeError("it dropped some inputs and renamed others")
+    return kept

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 TITLE = "TVM"
 INSTALL = "pip install apache-tvm onnx"
@@ -11,6 +14,8 @@ PRECISION = "float32"
 
 
 def _libraries() -> tuple[Any, Any]:
+    # Beside PyTorch, the import would compile an extension into the home folder.
+    os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
     import onnx
     import tvm
     import tvm.relax.frontend.onnx
@@ -31,7 +36,10 @@ def load(
     main = tvm.relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())["main"]
 
     def run(inputs: dict[str, Any]) -> list[Any]:
+        # Arguments and results are in the graph's order, unused ones included.
         results = main(*(tvm.runtime.tensor(x) for x in inputs.values()))
-        return [y.numpy() for y in (results if len(outputs) > 1 else [results])]
+        results = results if len(outputs) > 1 else [results]
+        # What a Shape node gives is a tuple, not a tensor.
+        return [y.numpy() if hasattr(y, "numpy") else np.array(y) for y in results]
 
     return run
