@@ -40,7 +40,8 @@ def load(
     net = mnn.nn.load_module_from_file(
         str(converted), list(inputs), outputs, precision_mode=expr.PrecisionMode.High
     )
-    slots = dict(zip(inputs, net.get_info()["inputs"]))
+    info = net.get_info()
+    slots = {name: info["inputs"][at] for at, name in enumerate(info["inputNames"])}
     # The converter narrows types: int64 and bool become int32, and every float becomes float32.
     types = {expr.float: np.float32, expr.int: np.int32, expr.uint8: np.uint8}
 

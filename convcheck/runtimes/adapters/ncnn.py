@@ -53,7 +53,7 @@ def load(
         raise RuntimeError("ncnn cannot load what pnnx wrote")
     # pnnx numbers inputs and outputs in the graph's order, and guesses the batch axis of each.
     sources = {f"in{at}": name for at, name in enumerate(inputs)}
-    results = [f"out{at}" for at in range(len(outputs))]
+    results = {f"out{at}": name for at, name in enumerate(outputs)}
     batch = _batch_axes(source.with_name(f"{source.stem}_ncnn.py"))
     if set(batch) != {*sources, *results}:
         raise RuntimeError("pnnx changed the number of inputs or outputs")
@@ -66,7 +66,7 @@ def load(
                 # A Mat borrows the array's memory, which a layer may overwrite.
                 if extractor.input(blob, ncnn.Mat(x, batch_index=batch[blob]).clone()):
                     raise RuntimeError(f"the converted model lacks the input '{name}'")
-            return [extract(extractor, blob, name) for blob, name in zip(results, outputs)]
+            return [extract(extractor, blob, name) for blob, name in results.items()]
 
     def extract(extractor: Any, blob: str, name: str) -> Any:
         code, y = extractor.extract(blob)

@@ -16,9 +16,6 @@ INSTALL = 'pip install "onnx2tf>=2.6"'  # it needs Python 3.12
 PRECISION = "float32"
 MOVES_CHANNELS = True
 
-_RECURRENT = {"LSTM", "GRU", "RNN"}
-_ANY_LAYOUT = {"Cast", "Identity", "Shape", "Size"}
-
 
 def _libraries() -> tuple[Any, Any]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -34,7 +31,7 @@ def _libraries() -> tuple[Any, Any]:
 
 def version() -> str:
     found = str(_libraries()[0].__version__)
-    if [int(part) for part in found.split(".")[:2]] < [2, 6]:  # see _stays_as_it_is
+    if [int(part) for part in found.split(".")[:2]] < [2, 6]:  # older ones may download images
         raise ImportError(f"{found} is too old; 2.6 needs Python 3.12")
     if not shutil.which("onnxsim"):
         raise ImportError("No program named 'onnxsim'")
@@ -45,8 +42,16 @@ def load(
     path: str, inputs: dict[str, Any], outputs: list[str]
 ) -> Callable[[dict[str, Any]], list[Any]]:
     onnx2tf, interpreter = _libraries()
+    # It moves the second axis of most inputs to the end, and only the new shape says of which.
+    # Where that would be the same shape, it is asked to leave the input as it is.
+    kept = [_renamed(name) for name, x in inputs.items() if x.ndim > 2 and len({*x.shape[1:]}) == 1]
     try:
-        onnx2tf.convert(path, output_folder_path="converted", verbosity="error")
+        onnx2tf.convert(
+            path,
+            output_folder_path="converted",
+            keep_shape_absolutely_input_names=kept or None,
+            verbosity="error",
+        )
     except RuntimeError as error:  # its own text may say only that something failed
         raise RuntimeError(f"{error} {error.__cause__ or ''}") from error
     lite = interpreter(f"converted/{Path(path).stem}_float32.tflite")
@@ -56,45 +61,37 @@ def load(
     for name in outputs:
         if name not in results:
             raise RuntimeError(f"the converted model lacks the output '{name}'")
-    moved = {name for name, slot in slots.items() if _is_moved(path, slot, inputs[name].shape)}
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         for name, slot in slots.items():
-            x = np.moveaxis(inputs[name], 1, -1) if name in moved else inputs[name]
+            x = inputs[name]
+            if x.ndim > 2 and x.shape != tuple(slot["shape"]):
+                x = np.moveaxis(x, 1, -1)
             x = np.asarray(x, slot["dtype"], order="C")
             lite.set_tensor(slot["index"], x if x.ndim else x.reshape(slot["shape"]))
+        lite.reset_all_variables()  # a recurrent layer would go on from the last run
         lite.invoke()
-        return [lite.get_tensor(results[name]["index"]) for name in outputs]
+        return [taken(name) for name in outputs]
+
+    def taken(name: str) -> Any:
+        try:
+            return lite.get_tensor(results[name]["index"])
+        except ValueError as error:  # whose text blames the caller
+            raise RuntimeError(f"the converted model does not compute '{name}'") from error
 
     return run
 
 
+def _renamed(name: str) -> str:
+    return name.replace(":", "__")
+
+
 def _by_name(slots: list[Any], names: list[str]) -> dict[str, Any]:
     """The converted model's inputs or outputs, by their names in the ONNX model."""
-    original = {name.replace(":", "__"): name for name in names}
+    original = {_renamed(name): name for name in names}
     if len(original) < len(set(names)):
         raise RuntimeError("it writes ':' as '__', which gives two tensors the same name")
     for slot in slots:
         if slot["name"] not in original:
             raise RuntimeError(f"the converted model has an unknown tensor, '{slot['name']}'")
     return {original[slot["name"]]: slot for slot in slots}
-
-
-def _is_moved(path: str, slot: Any, shape: tuple[int, ...]) -> bool:
-    """Whether the converted model takes this input with its second axis last."""
-    if not 3 <= len(shape) <= 5:
-        return False
-    if len(set(shape[1:])) > 1:
-        return tuple(slot["shape"]) != shape
-    return not _stays_as_it_is(path, slot["name"])
-
-
-def _stays_as_it_is(path: str, name: str) -> bool:
-    """onnx2tf's own rule: it moves the axis whatever that means, but for a recurrent layer."""
-    import onnx
-
-    graph = onnx.load(path, load_external_data=False).graph  # by now, the simplified one
-    readers = {
-        node.op_type for node in graph.node if name in [x.replace(":", "__") for x in node.input]
-    }
-    return bool(readers & _RECURRENT) and readers <= _RECURRENT | _ANY_LAYOUT

@@ -40,7 +40,7 @@ def load(
 
 
 def _input_names(ports: list[Any], names: list[str]) -> list[str]:
-    """It keeps the inputs' order, but may rename one that a Dropout reads, or drop an unused one."""
+    """It keeps their order, but may rename one that a Dropout reads, or drop an unused one."""
     if len(ports) == len(names):
         return names
     kept = [name for port in ports for name in names if name in port.get_names()]

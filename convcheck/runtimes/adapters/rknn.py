@@ -59,7 +59,10 @@ def _call(step: Any, **arguments: Any) -> Any:
     try:
         result = step(**arguments)
     except ValueError as error:
-        raise RuntimeError(re.split(r'(?m)^  File ".*\n(?:    .*\n)*', str(error))[-1]) from error
+        *frames, words = re.split(r'(?m)^  File ".*?(\w*)\W*?\n(?:    .*\n)*', str(error))
+        if frames and not words.startswith("ValueError"):  # a slip, which only its place explains
+            words = f"{words.strip()} in {frames[-1]}"
+        raise RuntimeError(words.replace("ValueError: ", "", 1)) from error
     if isinstance(result, int) and result:
         raise RuntimeError(f"{step.__name__} failed with {result}")
     return result
