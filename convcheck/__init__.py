@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from convcheck.results import Finding as Finding
     from convcheck.results import FixResult as FixResult
     from convcheck.results import ModelResult as ModelResult
+    from convcheck.runtimes.workers.pool import Workers as Workers
 
 __version__ = "0.1.0"
 
@@ -27,6 +28,7 @@ _MODULE_OF = {
     "FixResult": "results",
     "Finding": "results",
     "ModelResult": "results",
+    "Workers": "runtimes.workers.pool",
 }
 __all__ = list(_MODULE_OF)
 

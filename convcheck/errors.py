@@ -28,6 +28,10 @@ class FailedMidway(CannotRun):
 class NotInstalled(ConvcheckError):
     """A toolchain cannot be used at all, whatever the model."""
 
+    def __init__(self, message: str, install: str | None = None) -> None:
+        super().__init__(message)
+        self.install = install  # the command that would mend it
+
 
 def unknown(what: str, name: str, choices: Collection[str]) -> ConvcheckError:
     """The error for a name that is not one of the choices, with the nearest that is."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from convcheck.errors import ConvcheckError, unknown
+from convcheck.errors import ConvcheckError
 from convcheck.geometry import Framework
 from convcheck.geometry.caffe import Caffe
 from convcheck.geometry.pytorch import PyTorch
@@ -14,18 +14,21 @@ ENTRY_POINTS = "convcheck.frameworks"
 BUILT_IN: dict[str, Framework] = {kind.name: kind() for kind in (Caffe, TensorFlow, PyTorch)}
 
 
-@cache
-def framework(name: str) -> Framework:
-    """The framework that `--target NAME` means. Raises ConvcheckError if there is none."""
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+def names() -> list[str]:
     from importlib.metadata import entry_points  # slow, and most runs need no plugin
 
-    plugins = entry_points(group=ENTRY_POINTS)
-    if name not in plugins.names:
-        raise unknown("target", name, [*BUILT_IN, *sorted(plugins.names)])
+    return [*BUILT_IN, *sorted(entry_points(group=ENTRY_POINTS).names.difference(BUILT_IN))]
+
+
+@cache
+def framework(name: str) -> Framework:
+    """The framework that `--target NAME` means, given that it is one."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    from importlib.metadata import entry_points
+
     try:
-        found = plugins[name].load()()
+        found = entry_points(group=ENTRY_POINTS)[name].load()()
     except Exception as error:
         raise ConvcheckError(f"the plugin for target '{name}' failed to load: {error!r}") from error
     if not isinstance(found, Framework):

@@ -22,3 +22,5 @@ TOOLCHAIN_START_SECONDS = 300.0  # to import one, from a cold disk
 JOB_SECONDS = 60.0  # for a toolchain to convert and run any model
 JOB_SECONDS_PER_NODE = 0.5  # on top of that
 JOB_SECONDS_PER_MB = 0.5  # and for its weights and tensors
+KEPT_TENSOR_BYTES = 2**28  # of the reference's, in memory; the rest wait on disk
+TOOLCHAIN_SIZES = 8  # input sizes at which a dynamic model is run

@@ -30,6 +30,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--convcheck-baseline", type=Path, metavar="FILE", help="as convcheck --baseline"
     )
+    group.addoption(
+        "--convcheck-python", action="append", metavar="NAME=PYTHON", help="as convcheck --python"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -39,6 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from convcheck.errors import ConvcheckError
     from convcheck.gate.runner import Gate
     from convcheck.gate.settings import Settings
+    from convcheck.runtimes.workers.pool import Workers, interpreters
 
     option = config.option
     targets = tuple(option.convcheck_target) if option.convcheck_target else None
@@ -46,7 +50,9 @@ def pytest_configure(config: pytest.Config) -> None:
         targets=targets, static=option.convcheck_static, baseline=option.convcheck_baseline
     )
     try:
-        config.stash[_GATE] = Gate(flags=flags)
+        workers = Workers(interpreters(option.convcheck_python))
+        config.add_cleanup(workers.close)
+        config.stash[_GATE] = Gate(flags=flags, options={"workers": workers})
     except ConvcheckError as error:
         raise pytest.UsageError(str(error)) from None
 

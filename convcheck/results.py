@@ -51,6 +51,11 @@ class Finding:
     ported: Windows | None = field(default=None, repr=False)  # and in the framework
     geometry: str = ""  # the layer in a few words; a baseline entry holds only while it does
     ignored_because: str | None = None  # the `reason` of the ignore that covers it
+    # In a toolchain:
+    version: str | None = None  # the toolchain's
+    cause: str | None = None  # of a drift, as `diff` names it; "unknown" unless it is proved
+    together_with: tuple[str, ...] = ()  # the other layers, if it fails only in a group
+    reproducer: str | None = None  # the folder that was written for it
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,21 @@ class Drift:
     cosine: float | None = None  # similarity of the outputs; 1 is the same direction
     top1_agreement: float | None = None  # None unless every input is the user's own
     by_depth: tuple[tuple[str, float | None], ...] = ()  # relative error after each layer
+
+
+@dataclass(frozen=True)
+class ToolchainRun:
+    """The whole model in one toolchain, at the size where it fared worst."""
+
+    name: str
+    version: str
+    precision: str  # that it computed in, such as "float32"
+    status: Literal["right", "wrong", "refused", "crashed", "timed-out"]
+    max_abs_error: float | None  # None without outputs, or for another shape or NaN
+    relative_error: float | None
+    sizes: tuple[Mapping[str, Shape], ...]  # all the input shapes that were run
+    layers: int  # how many the model has, of any operator
+    unmeasured: tuple[str, ...]  # the outputs of those that it could not run by themselves
 
 
 @dataclass(frozen=True)
@@ -139,9 +159,11 @@ class ModelResult:
     error: str | None = None  # why the model could not be checked
     inputs: Mapping[str, Shape] = field(default_factory=dict)  # the size that `layers` is at
     targets: Mapping[str, str] = field(default_factory=dict)  # each name's title
+    targets_named: bool = False  # by the user; otherwise they are the default
     layers: tuple[LayerResult, ...] = ()
     findings: tuple[Finding, ...] = ()  # without those in `ignored` and `baselined`
     drift: tuple[Drift, ...] = ()
+    toolchains: tuple[ToolchainRun, ...] = ()
     sizes: Sizes | None = None  # if more than one input size was judged
     notes: tuple[str, ...] = ()
     ignored: tuple[Finding, ...] = ()
@@ -179,6 +201,18 @@ class Run:
         if any(model.error is not None for model in self.models):
             return 2
         return 0 if all(model.passed for model in self.models) else 1
+
+
+@dataclass(frozen=True)
+class TargetStatus:
+    """One line of `convcheck targets`."""
+
+    name: str
+    kind: Literal["framework", "toolchain"]
+    version: str | None = None  # of a toolchain that is installed
+    python: str | None = None  # under which a toolchain was looked for
+    install: str | None = None  # the command for one that is missing
+    problem: str | None = None  # why one that is there cannot be used
 
 
 @dataclass(frozen=True)

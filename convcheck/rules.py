@@ -106,6 +106,21 @@ RULES = _by_name(
         "Remove the stored shape, or correct it.",
     ),
     Rule(
+        "toolchain-drift",
+        "The installed toolchain computes other values.",
+        "The layer was converted and run in the toolchain, on the input that it really gets, and"
+        " its output differs from onnxruntime's by more than rounding. Some layers are wrong only"
+        " together, as when a Pad is folded into a max pool.",
+        "Have `convcheck fix --target TOOLCHAIN` rewrite it, or report it with `--reproducer DIR`.",
+    ),
+    Rule(
+        "toolchain-refusal",
+        "The installed toolchain refuses the layer, crashes or hangs.",
+        "The toolchain gave no outputs for the model, and gives none for this layer by itself"
+        " either. The finding quotes its own words.",
+        "Have `convcheck fix --target TOOLCHAIN` rewrite it, or report it with `--reproducer DIR`.",
+    ),
+    Rule(
         "unchecked",
         "A layer could not be judged.",
         "Its operator is unknown, or its verdict depends on a size that is unknown. This is an"
@@ -116,6 +131,13 @@ RULES = _by_name(
 
 # What only `diff` can name. The rules about windows are causes too.
 CAUSES = _by_name(
+    Rule(
+        "dilation-ignored",
+        "The kernel's taps lie side by side, not spread out.",
+        "Several converters read a pool's kernel, stride and pads, and drop its dilation. The"
+        " windows are then narrower, and there are often more of them.",
+        "Give the converted layer its dilation, or build a pool from one slice for each tap.",
+    ),
     Rule(
         "kernel-flip",
         "The kernel is flipped.",

@@ -1,22 +1,30 @@
-"""`check`: read the model, choose its sizes, judge it, and confirm the findings."""
+"""`check`: choose a model's sizes, measure it in toolchains, and judge it for frameworks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 from convcheck import formats
 from convcheck.checking import overridable
 from convcheck.checking.confirming.findings import Confirmed, confirm
 from convcheck.checking.confirming.model_run import RunOptions
 from convcheck.checking.judgement import Judgement, judge
+from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.targets import Targets
+from convcheck.errors import CannotRun, ConvcheckError, FailedMidway
 from convcheck.formats import FilePath, Source
-from convcheck.input_shapes import GivenShapes, fixed_sizes, match_shapes, parse_shapes
+from convcheck.input_shapes import AskedShapes, GivenShapes, fixed_sizes, match_shapes, parse_shapes
 from convcheck.layers import spell
 from convcheck.results import ModelResult
 from convcheck.running import user_data
+from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
+
+_MOST_SIZES = 4  # tried for a dynamic model, before it is taken not to run at all
 
 
 def check(
@@ -28,33 +36,49 @@ def check(
     data: user_data.Data = (),
     weights: FilePath | None = None,
     pictures: bool = False,
+    workers: Workers | None = None,
+    reproducer: FilePath | None = None,
 ) -> ModelResult:
-    """Find the layers of a model that another framework would compute differently.
+    """Find the layers of a model that a framework would compute differently, or a toolchain does.
 
     `model` is a path or a ModelProto, which is not changed. `pictures` also measures the heat
-    maps and the drift by depth. Raises ConvcheckError if the model cannot be checked.
+    maps and the drift by depth. Toolchains run in `workers`, or else in ones that last for this
+    call, and each of their faults is written below the folder `reproducer`. Raises ConvcheckError
+    if the model cannot be checked.
     """
-    asked = parse_shapes(input_shapes or {})
-    loaded = formats.read_for_its_layers(model, weights, asked)
-    names = [targets] if isinstance(targets, str) else targets
-    readers = Targets.from_names(names, loaded.framework)
-    asked = match_shapes(asked, loaded.inputs)
-    arrays, spare = user_data.match(user_data.load(data), loaded.inputs, fixed_sizes(asked))
-    space = choose(loaded, asked, {name: array.shape for name, array in arrays.items()})
-    judgement = judge(AllSizes(loaded, space), readers)
-    if static or not loaded.layers:
+    readers = Targets.from_names([targets] if isinstance(targets, str) else targets)
+    readers.refuse_unsuited(static=static, reproducer=reproducer is not None)
+    with nullcontext(workers) if workers else Workers() as workers:
+        for toolchain in readers.toolchains:
+            workers.start(toolchain)
+        asked = parse_shapes(input_shapes or {})
+        loaded = formats.read_for_its_layers(model, weights, asked)
+        asked = match_shapes(asked, loaded.inputs)
+        arrays, spare = user_data.match(user_data.load(data), loaded.inputs, fixed_sizes(asked))
+        sizes = AllSizes(loaded, choose(loaded, asked, {n: x.shape for n, x in arrays.items()}))
+        readers = replace(readers, native=loaded.framework)
+        measured = None
+        if readers.toolchains:
+            folder = None if reproducer is None else Path(reproducer)
+            options = MeasureOptions(workers, formats.path_of(model), arrays, pictures, folder)
+            sizes, measured = _in_toolchains(sizes, asked, readers, options)
+    judgement = judge(sizes, readers)
+    if not readers.frameworks:  # what arithmetic fears for some runtime has been measured
+        confirmed = Confirmed(judgement, findings=[])
+    elif static or not loaded.layers:
         confirmed = Confirmed(judgement, findings=[each.finding for each in judgement.flags])
     else:
         confirmed = confirm(judgement, asked, RunOptions(data=arrays, pictures=pictures))
     judgement = confirmed.judgement
-    return ModelResult(
+    result = ModelResult(
         path=formats.label(model),
         inputs=judgement.sizes.space.base,
-        targets={framework.name: framework.title for framework in readers.frameworks},
+        targets=readers.titles,
+        targets_named=readers.named,
         layers=tuple(judgement.layers),
         findings=tuple(confirmed.findings),
         drift=tuple(confirmed.drift),
-        sizes=judgement.sizes.summary(judgement.restrictions),
+        sizes=judgement.sizes.summary(judgement.restrictions) if readers.frameworks else None,
         notes=(
             *_notes(judgement),
             *loaded.notes,
@@ -62,6 +86,32 @@ def check(
             *confirmed.notes,
         ),
     )
+    return measured.added_to(result) if measured else result
+
+
+def _in_toolchains(
+    sizes: AllSizes, asked: AskedShapes, targets: Targets, options: MeasureOptions
+) -> tuple[AllSizes, Measured]:
+    """An operator that we cannot follow may not take the size that we chose, so try others."""
+    from convcheck.checking.measuring.command import measure  # most checks never need it
+
+    model, tried = sizes.model, [sizes.space.base]
+    if model.graph is None:
+        raise ConvcheckError(
+            "a toolchain takes an ONNX model or a Caffe net; use `diff` for a port"
+        )
+    while True:
+        try:
+            return sizes, measure(sizes, targets.toolchains, options)
+        except CannotRun as error:
+            may_be_the_size = isinstance(error, FailedMidway) and sizes.space.chosen
+            if not may_be_the_size or len(tried) == _MOST_SIZES:
+                raise ConvcheckError(
+                    f"there is nothing to compare a toolchain with: {error}"
+                ) from None
+        data_shapes = {name: x.shape for name, x in options.data.items()}
+        sizes = AllSizes(model, choose(model, asked, data_shapes, avoid=tried))
+        tried.append(sizes.space.base)
 
 
 def _notes(judgement: Judgement) -> Iterator[str]:

@@ -1,31 +1,68 @@
-"""The frameworks that a model is checked for."""
+"""The frameworks and toolchains that a model is checked for."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
-from convcheck.frameworks import framework
+from convcheck import frameworks
+from convcheck.errors import ConvcheckError, unknown
 from convcheck.geometry import Framework
 from convcheck.results import Severity
+from convcheck.runtimes import toolchains
+from convcheck.runtimes.toolchains import Toolchain
 
 _DEFAULT = ("caffe", "tensorflow")
 
 
 @dataclass(frozen=True)
 class Targets:
-    """The frameworks that read each layer, and how much a finding in each of them weighs."""
+    """What reads each layer, and how much a finding in each framework weighs."""
 
     frameworks: tuple[Framework, ...]
     named: bool  # by the user; otherwise they are the default
     native: str | None = None  # the framework whose own file this is, and which cannot misread it
+    toolchains: tuple[Toolchain, ...] = ()
 
     @classmethod
     def from_names(cls, names: Sequence[str], native: str | None = None) -> Targets:
-        """With no names, the default: from Caffe to TensorFlow."""
-        frameworks = tuple(map(framework, dict.fromkeys(names or _DEFAULT)))
-        return cls(frameworks, named=bool(names), native=native)
+        """With no names, the default: from Caffe to TensorFlow. Refuses an unknown name."""
+        found = [_target(name) for name in dict.fromkeys(names or _DEFAULT)]
+        return cls(
+            frameworks=tuple(each for each in found if isinstance(each, Framework)),
+            named=bool(names),
+            native=native,
+            toolchains=tuple(each for each in found if isinstance(each, Toolchain)),
+        )
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """By name."""
+        return {x.name: x.title for x in self.frameworks} | {
+            x.name: x.title for x in self.toolchains
+        }
+
+    def refuse_unsuited(self, *, static: bool, reproducer: bool = False) -> None:
+        """Raises ConvcheckError for an option that these targets cannot honour."""
+        if static and self.toolchains:
+            raise ConvcheckError(
+                f"a static check runs nothing, and {self.toolchains[0].name} is a toolchain,"
+                " which is measured by running the model in it; drop --static, or give --confirm"
+            )
+        if reproducer and not self.toolchains:
+            raise ConvcheckError("--reproducer needs a toolchain as a --target")
 
     def severity(self, reader: Framework | None) -> Severity:
         """Unless it was named, Caffe is only where the model may have come from."""
         return "warning" if reader and reader.name == "caffe" and not self.named else "error"
+
+
+@cache
+def _target(name: str) -> Framework | Toolchain:
+    # A framework that was plugged in under a toolchain's name is the one that its users mean.
+    if name in frameworks.BUILT_IN or name in frameworks.names():
+        return frameworks.framework(name)
+    if toolchains.is_toolchain(name):
+        return toolchains.toolchain(name)
+    raise unknown("target", name, [*frameworks.names(), *toolchains.names()])

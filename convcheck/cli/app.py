@@ -13,6 +13,7 @@ from convcheck.cli.diff import diff
 from convcheck.cli.explain import explain
 from convcheck.cli.fix import fix
 from convcheck.cli.shapes import shapes
+from convcheck.cli.targets import targets
 from convcheck.errors import ConvcheckError, reason
 
 
@@ -61,5 +62,5 @@ def _convcheck(
     """
 
 
-for command in (check, fix, diff, shapes, explain):
+for command in (check, fix, diff, shapes, targets, explain):
     app.command()(command)

@@ -10,13 +10,14 @@ from typer import Argument, Option
 
 from convcheck import outputs, reports
 from convcheck.cli import terminal
-from convcheck.cli.options import Data, InputShapes, Output, Targets, Weights
+from convcheck.cli.options import Data, InputShapes, Output, Pythons, Targets, Timeout, Weights
 from convcheck.errors import ConvcheckError, unknown
 from convcheck.gate.runner import CheckOptions, Gate
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import parse_options
 from convcheck.reports import Format, text
 from convcheck.reports.destination import protect_report
+from convcheck.runtimes.workers.pool import Workers, interpreters
 
 
 class Level(StrEnum):
@@ -45,6 +46,11 @@ def check(
     input_shapes: InputShapes = None,
     data: Data = None,
     weights: Weights = None,
+    pythons: Pythons = None,
+    timeout: Timeout = None,
+    reproducer: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a bug report for each toolchain fault.")
+    ] = None,
     format: Annotated[Format, Option(help="The report's format.")] = Format.TEXT,
     output: Output = None,
     also: Annotated[
@@ -68,7 +74,7 @@ def check(
     ] = None,
     isolated: Annotated[bool, Option("--isolated", help="Use no configuration file.")] = False,
 ) -> None:
-    """Find the layers that another framework would compute differently."""
+    """Find the layers that a framework would compute differently, or a toolchain does."""
     report_files = [_extra_report(option) for option in also or ()]
     if output:
         report_files.append(_ReportFile(format=format, path=output))
@@ -81,11 +87,18 @@ def check(
         ignore=tuple(map(Ignore.parse, ignore or ())),
     )
     formats = {format, *(file.format for file in report_files)}
+    workers = Workers(interpreters(pythons), timeout)
     gate = Gate(
         flags=flags,
         config_file=config,
         isolated=isolated,
-        options=CheckOptions(data=data or (), weights=weights, pictures=Format.HTML in formats),
+        options=CheckOptions(
+            data=data or (),
+            weights=weights,
+            pictures=Format.HTML in formats,
+            workers=workers,
+            reproducer=reproducer,
+        ),
         write_baseline=write_baseline,
     )
     models = gate.expand(paths)
@@ -101,8 +114,9 @@ def check(
     for file in report_files:
         protect_report(file.path, inputs)
 
-    with terminal.progress(len(models)) as starting:
-        run = gate.run(models, starting)
+    with workers, terminal.progress(len(models)) as progress:
+        workers.on_job = progress.doing
+        run = gate.run(models, progress.starting)
 
     for model in run.models:
         if model.error is not None:
@@ -136,7 +150,7 @@ def _extra_report(option: str) -> _ReportFile:
 
 def _command_hint(path: str) -> str:
     """A mistyped command arrives as the path of a model."""
-    nearest = get_close_matches(path, ["check", "fix", "diff", "shapes", "explain"], n=1)
+    nearest = get_close_matches(path, ["check", "fix", "diff", "shapes", "targets", "explain"], n=1)
     if nearest and not Path(path).exists():
         return f"; did you mean `convcheck {nearest[0]}`?"
     return ""

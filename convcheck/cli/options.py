@@ -1,16 +1,37 @@
 """The options that several commands take."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+
+class PlainFormat(StrEnum):
+    """A value of `--format`, for a command that has no other reports."""
+
+    TEXT = "text"
+    JSON = "json"
+
+
+Pythons = Annotated[
+    list[str] | None,
+    Option(
+        "--python",
+        metavar="NAME=INTERPRETER",
+        help="The Python that has a toolchain, if this one does not; repeatable.",
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="For one conversion and run.  [default: by the model's size]"),
+]
 Targets = Annotated[
     list[str] | None,
     Option(
         "--target",
         metavar="NAME",
-        help="caffe, tensorflow, pytorch or a plugin's name; repeatable.",
+        help="A framework or a toolchain, as `convcheck targets` lists them; repeatable.",
     ),
 ]
 InputShapes = Annotated[

@@ -1,16 +1,16 @@
 """`convcheck shapes`."""
 
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from convcheck import reports
+from convcheck.checking import targets as known
 from convcheck.cli import terminal
-from convcheck.cli.options import InputShapes, Targets, Weights
-from convcheck.errors import about
+from convcheck.cli.options import InputShapes, PlainFormat, Targets, Weights
+from convcheck.errors import ConvcheckError, about
 from convcheck.frameworks import BUILT_IN
 from convcheck.gate.runner import CheckOptions, Gate
 from convcheck.gate.settings import Settings
@@ -18,13 +18,6 @@ from convcheck.input_shapes import parse_options
 from convcheck.reports import Format
 from convcheck.reports import shapes as shapes_report
 from convcheck.results import Run
-
-
-class PlainFormat(StrEnum):
-    """A value of `shapes --format`."""
-
-    TEXT = "text"
-    JSON = "json"
 
 
 def shapes(
@@ -35,6 +28,10 @@ def shapes(
     format: Annotated[PlainFormat, Option(help="The report's format.")] = PlainFormat.TEXT,
 ) -> None:
     """Show every layer's size as written and in each framework."""
+    for toolchain in known.Targets.from_names(targets or ()).toolchains:
+        raise ConvcheckError(
+            f"shapes is arithmetic, and {toolchain.name} is a toolchain; use check"
+        )
     flags = Settings(
         targets=tuple(targets or BUILT_IN),
         static=True,

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from convcheck.reports.page import Page
 from convcheck.reports.phrases import printable
@@ -55,28 +56,40 @@ def complain(message: str) -> None:
     print(f"convcheck: error: {printable(message)}", file=sys.stderr)
 
 
+class Progress(NamedTuple):
+    """What moves a progress bar."""
+
+    starting: Callable[[Path], None] = lambda path: None  # the next model
+    doing: Callable[[str], None] = lambda step: None  # something slow within it
+
+
 @contextmanager
-def progress(total: int) -> Iterator[Callable[[Path], None]]:
-    """Yields a function to call as each model starts."""
+def progress(total: int) -> Iterator[Progress]:
+    """A bar over so many models, if standard error is a terminal."""
     if not sys.stderr.isatty():
-        yield lambda path: None
+        yield Progress()
         return
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bar
 
     columns = (
         BarColumn(),
-        MofNCompleteColumn(),
+        *([MofNCompleteColumn()] if total > 1 else []),
         TimeElapsedColumn(),
         TextColumn("{task.description}", markup=False),
+        TextColumn("{task.fields[step]}", style="dim", markup=False),
     )
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     # The count goes up as a model starts, and should show how many are done.
-    task = bar.add_task("", total=total if total > 1 else None, completed=-1)
+    task = bar.add_task("", total=total if total > 1 else None, completed=-1, step="")
     timer = threading.Timer(_SECONDS_BEFORE_PROGRESS, bar.start)
     timer.start()
     try:
-        yield lambda path: bar.update(task, advance=1, description=printable(path.name))
+        yield Progress(
+            lambda path: bar.update(task, advance=1, description=printable(path.name), step=""),
+            lambda step: bar.update(task, step=printable(step)),
+        )
     finally:
         timer.cancel()
         timer.join()

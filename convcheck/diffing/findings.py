@@ -87,7 +87,7 @@ def _own_errors(replay: Replay) -> tuple[LayerError, ...]:
         if x.fit
     ]
     for fault in replay.faults:
-        step, error = fault.culprits[0], wording.errors(fault)[1]
+        step, error = fault.culprits[0], measures.largest_error(fault.ours, fault.pair.value)[1]
         rows.append((step, LayerError(step.layer, fault.pair.target.layer, error, equal=False)))
     worst: dict[str, tuple[Step, LayerError]] = {}
     for step, row in sorted(rows, key=lambda each: (not each[1].equal, each[1].own_error or 0)):
@@ -99,14 +99,10 @@ def _accumulated_errors(replay: Replay) -> tuple[tuple[str, float | None], ...]:
     errors = {}
     matches = [*replay.equals, *(fault.pair for fault in replay.faults)]
     for match in sorted((x for x in matches if x.step.parents), key=lambda x: x.step.position):
-        ours, error = match.step.value, None
-        if match.value is ours:
-            error = 0.0
-        elif match.value.shape == ours.shape:
-            error = float(measures.errors(ours, match.value).max(initial=0)) / (
-                measures.scale(ours) or 1
-            )
-        errors[match.step.layer] = error if error == error else None
+        ours, theirs = match.step.value, match.value
+        errors[match.step.layer] = (
+            0.0 if theirs is ours else measures.largest_error(ours, theirs)[1]
+        )
     return tuple(errors.items())
 
 

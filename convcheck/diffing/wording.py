@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -36,16 +35,6 @@ def divergence(
     )
 
 
-def errors(fault: Fault) -> tuple[float | None, float | None]:
-    """The largest, and that relatively. None for another shape, or for NaN."""
-    ours, theirs = fault.ours, fault.pair.value
-    if ours.shape != theirs.shape:
-        return None, None
-    largest = float(measures.errors(ours, theirs).max(initial=0))
-    size = measures.scale(ours) or measures.scale(theirs) or 1
-    return (largest, largest / size) if math.isfinite(largest) else (None, None)
-
-
 def describe(fault: Fault, framework: str | None, dynamic: bool) -> Divergence:
     """`framework` is the converted model's, in whose terms the mend is given."""
     culprit, pair = fault.culprits[0], fault.pair
@@ -54,7 +43,7 @@ def describe(fault: Fault, framework: str | None, dynamic: bool) -> Divergence:
     )
     converted = next((x for x in alike if "pad" not in x.op or "pad" in culprit.op), pair.target)
     last = any(step.operation and step.operation.channels_last for step in pair.ours.steps)
-    largest, relative = errors(fault)
+    largest, relative = measures.largest_error(fault.ours, pair.value)
     found = replace(
         divergence("unknown", culprit.layer, converted.layer, _unexplained(fault), proved=False),
         max_abs_error=largest,

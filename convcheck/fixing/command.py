@@ -17,7 +17,6 @@ from convcheck.fixing import destination, editing
 from convcheck.fixing.declared_shapes import resized
 from convcheck.fixing.proof import Original, Prover
 from convcheck.formats import FilePath, Source
-from convcheck.frameworks import framework
 from convcheck.input_shapes import GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph import saving
 from convcheck.results import FixResult
@@ -39,7 +38,7 @@ def fix(
     It is written to `output`, or returned as `result.model` if there is none. Layers that cannot
     be mended are listed in `result.unfixed`. Raises ConvcheckError, and then writes nothing.
     """
-    asked, reader = parse_shapes(input_shapes or {}), framework(target)
+    asked, reader = parse_shapes(input_shapes or {}), Targets.from_names([target]).frameworks[0]
     loaded = formats.read_for_its_layers(model, weights, asked)
     if loaded.graph is None:
         raise ConvcheckError("only ONNX and Caffe models can be fixed")

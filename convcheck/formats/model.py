@@ -10,6 +10,7 @@ from convcheck.errors import CannotRun
 from convcheck.layers import Input, Key, Layer, Precision, Shape, Shapes, Site, Trace
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
+from convcheck.onnx_graph.nodes import Node
 from convcheck.running.operation import Operation
 from convcheck.running.quantisation import Grid
 from convcheck.running.recording import Recording
@@ -117,3 +118,7 @@ class Model(ABC):
     # Editing it, and resuming a run from other values: see running/graph_run.py
 
     graph: OnnxGraph | None = None  # if it is held as an ONNX graph
+
+    def layer_name(self, node: Node) -> str:
+        """The name by which the user knows a node of that graph."""
+        return node.name

@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from convcheck.checking.targets import Targets
 from convcheck.errors import ConvcheckError, about, unknown
-from convcheck.frameworks import framework
 from convcheck.gate import globs
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import parse_shapes
@@ -143,8 +143,7 @@ def _settings(table: Mapping[str, Any], keys: tuple[str, ...], path: Path, origi
     """The settings in a table that may hold only `keys`. `origin` names it in messages."""
     _refuse_other_keys(table, keys)
     targets, baseline = _strings(table, "targets"), _typed(table, "baseline", str)
-    for target in targets or ():
-        framework(target)  # refuses an unknown name
+    Targets.from_names(targets or ())  # refuses an unknown name
     fail_on = table.get("fail-on")
     if fail_on not in (None, "error", "warning"):
         raise unknown("fail-on level", str(fail_on), ["error", "warning"])

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 import convcheck
-from convcheck.errors import ConvcheckError, reason
+from convcheck.checking.targets import Targets
+from convcheck.errors import ConvcheckError, NotInstalled, reason
 from convcheck.formats import CHECKED_SUFFIXES
-from convcheck.frameworks import framework
 from convcheck.gate import baseline, config
 from convcheck.gate.config import Config
 from convcheck.gate.scan import models_in
@@ -21,6 +21,7 @@ from convcheck.results import ModelResult, Run
 if TYPE_CHECKING:
     from convcheck.formats import FilePath, Source
     from convcheck.running.user_data import Data
+    from convcheck.runtimes.workers.pool import Workers
 
 
 class CheckOptions(TypedDict, total=False):
@@ -29,6 +30,8 @@ class CheckOptions(TypedDict, total=False):
     data: Data
     weights: FilePath | None
     pictures: bool
+    workers: Workers | None
+    reproducer: FilePath | None
 
 
 class Gate:
@@ -52,8 +55,7 @@ class Gate:
         self._load_baseline = cache(baseline.load)
         self._config_in = cache(self._find_config)
         self._ignore_matched: dict[Ignore, bool] = {}  # over every model checked so far
-        for target in self._flags.targets or ():
-            framework(target)  # refuses an unknown name
+        Targets.from_names(self._flags.targets or ())  # refuses an unknown name
 
     def settings(self, path: Path) -> Settings:
         """The flags, laid over a model's configuration."""
@@ -109,6 +111,7 @@ class Gate:
         # A bad configuration or baseline stops everything, before any time is spent.
         all_settings = [self.settings(path) for path in paths]
         baselines = [self._baseline_to_read(settings) for settings in all_settings]
+        self._start_toolchains(all_settings)
         results = []
         for path, settings in zip(paths, all_settings, strict=True):
             starting(path)
@@ -122,6 +125,16 @@ class Gate:
             for result, accepted in zip(results, baselines, strict=True)
         )
         return Run(models=models, notes=tuple(notes))
+
+    def _start_toolchains(self, all_settings: Sequence[Settings]) -> None:
+        """They are imported while onnx is. Also refuses options that the targets cannot honour."""
+        workers, reproducer = self._options.get("workers"), self._options.get("reproducer")
+        for names, static in dict.fromkeys((x.targets or (), bool(x.static)) for x in all_settings):
+            targets = Targets.from_names(names)
+            targets.refuse_unsuited(static=static, reproducer=reproducer is not None)
+            for toolchain in targets.toolchains:
+                if workers:
+                    workers.start(toolchain)
 
     def _find_config(self, folder: Path) -> Config:
         """The configuration that the flags choose, else the nearest to this folder or the cwd."""
@@ -149,6 +162,8 @@ class Gate:
                     f"the folder holds no model to check ({', '.join(CHECKED_SUFFIXES)})"
                 )
             return self.check(path, settings)
+        except NotInstalled:
+            raise
         except Exception as error:  # one bad file must not cost the others their check
             return ModelResult(path=str(path), error=reason(error))
 

@@ -29,6 +29,12 @@ def disagreement(layer: Windows, written: OnnxPadding, opset: int) -> str | None
     )
 
 
+def depends_on_version(layer: Windows, written: OnnxPadding, opset: int) -> bool:
+    """Whether onnxruntime 1.32 follows the text where 1.23 silently computes something else."""
+    average = layer.kind is Kind.AVERAGE and layer.fits
+    return average and not _run_pool(layer, written) and bool(_divisor(layer, opset))
+
+
 def _signed_split(axis: Axis, total: int, written: OnnxPadding) -> Axis:
     """onnxruntime does not clamp SAME's padding at zero."""
     before = trunc_div(total + 1 if written.auto_pad == "SAME_LOWER" else total, 2)

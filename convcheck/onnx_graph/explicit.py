@@ -5,8 +5,10 @@ Those are a Caffe net's, a port's, and ONNX layers that runtimes disagree on.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from convcheck.errors import CannotRun
-from convcheck.geometry import Framework
+from convcheck.geometry import Framework, Windows
 from convcheck.geometry.onnx import OnnxPadding
 from convcheck.geometry.onnx_runtimes import disagreement
 from convcheck.layers import Trace, WindowLayer
@@ -15,15 +17,24 @@ from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.rewrite import Editor, simplest_form
 
 
-def explicit_editor(graph: OnnxGraph, trace: Trace, target: Framework | None = None) -> Editor:
-    """Edits after which every runtime computes each layer's windows at the trace's size."""
+def explicit_editor(
+    graph: OnnxGraph,
+    trace: Trace,
+    target: Framework | None = None,
+    *,
+    only: Callable[[Windows, OnnxPadding, int], object] = disagreement,
+) -> Editor:
+    """Edits after which every runtime computes each layer's windows at the trace's size.
+
+    An ONNX layer is edited `only` if that holds of its windows, its attributes and its opset.
+    """
     editor = Editor(graph.proto, graph.root, trace)
     for layer, sized in zip(graph.layers, trace.at(), strict=True):
         windows = layer.windows(sized)
         if windows is None or not isinstance(layer, WindowLayer) or layer.key not in graph.nodes:
             continue
         padding = layer.padding
-        if isinstance(padding, OnnxPadding) and not disagreement(windows, padding, layer.opset):
+        if isinstance(padding, OnnxPadding) and not only(windows, padding, layer.opset):
             continue
         try:
             editor.write(layer.key, simplest_form(editor.goal(layer.key, [windows], target)))

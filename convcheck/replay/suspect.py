@@ -37,6 +37,7 @@ class Hypothesis:
     values: Mapping[Step, Array] = field(default_factory=dict)  # tensors that are replaced whole
     targets: tuple[Step, ...] | None = None  # if it holds only for some of the port's steps
     stated: bool = False  # the port's file says so, and it is no guess
+    may_flatten: bool = False  # one value throughout is what it gives, and no coincidence
 
 
 class Proof(NamedTuple):
@@ -145,7 +146,7 @@ class Suspect:
                 # Where the noise drowns the signal, any hypothesis would pass.
                 vague = match and match.fit and match.fit.vague and not hypothesis.stated
                 sound = match and not vague and not self.pairing.by_symmetry(match, self.rerun)
-                if match and sound and self._is_far_closer(match, rerun, strict):
+                if match and sound and self._is_far_closer(match, rerun, strict, hypothesis):
                     return match
         return None
 
@@ -159,11 +160,14 @@ class Suspect:
         rest = whole_block(self._end.step, {*self.rerun.known, step}).computing
         return any(not later.op.startswith("relu") for later in rest)
 
-    def _is_far_closer(self, match: Match, rerun: Rerun, strict: bool) -> bool:
+    def _is_far_closer(
+        self, match: Match, rerun: Rerun, strict: bool, hypothesis: Hypothesis
+    ) -> bool:
         """Slipping under the noise proves nothing: it must be far closer where it changes most."""
         step, target, before = match.step, match.target, self.value(match.step)
         few = match.value.size < (_FEWEST_CELLS if before.shape == match.value.shape else 1)
-        if few or (is_constant(match.value) and np.isfinite(match.value).all()):
+        flat = is_constant(match.value) and np.isfinite(match.value).all()
+        if few or (flat and not hypothesis.may_flatten):
             return False
         unchanged = self.pairing.ranked(step, target, self.rerun, strict)
         shown = self.pairing.shown(target)

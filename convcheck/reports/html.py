@@ -14,6 +14,7 @@ from convcheck import __version__
 from convcheck.differences import pads
 from convcheck.layers import spell
 from convcheck.reports import phrases
+from convcheck.reports.matrix import matrix
 from convcheck.reports.sketch import sketch
 from convcheck.results import HeatMap, Run
 
@@ -103,5 +104,5 @@ def fill_template(template: str, **values: Any) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else phrases.printable(value),
     )
     environment.globals |= {"phrases": phrases, "sketch": sketch, "shades": shades, "plot": plot}
-    environment.globals |= {"spell": spell, "pads": pads, "version": __version__}
+    environment.globals |= {"spell": spell, "pads": pads, "matrix": matrix, "version": __version__}
     return environment.get_template(template).render(values) + "\n"

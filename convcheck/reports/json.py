@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -28,6 +29,8 @@ from convcheck.results import (
     SizeAxis,
     Sizes,
     SizeSet,
+    TargetStatus,
+    ToolchainRun,
 )
 
 SCHEMA = 1
@@ -42,6 +45,23 @@ def render(run: Run) -> str:
 def render_diff(result: DiffResult) -> str:
     """The report of `diff`."""
     return dumps(_plain(_diff(result)))
+
+
+def render_targets(targets: Sequence[TargetStatus]) -> str:
+    """The report of `targets`."""
+    rows = [
+        {
+            "name": target.name,
+            "kind": target.kind,
+            "installed": target.kind == "framework" or target.version is not None,
+            "version": target.version,
+            "python": target.python,
+            "install": target.install,
+            "problem": target.problem,
+        }
+        for target in targets
+    ]
+    return dumps({"schema": SCHEMA, "targets": rows})
 
 
 def dumps(document: JsonObject) -> str:
@@ -79,6 +99,7 @@ def _model(model: ModelResult) -> JsonObject:
         "layers": [_layer(layer) for layer in model.layers],
         "findings": [_finding(finding) for finding in model.findings],
         "drift": [_drift(drift) for drift in model.drift],
+        "toolchains": [_toolchain_run(run) for run in model.toolchains],
         "sizes": _sizes(model.sizes) if model.sizes else None,
         "notes": model.notes,
         "ignored": [_finding(finding) for finding in model.ignored],
@@ -134,6 +155,24 @@ def _finding(finding: Finding) -> JsonObject:
         "inputs": finding.inputs,
         "geometry": finding.geometry,
         "ignored_because": finding.ignored_because,
+        "version": finding.version,
+        "cause": finding.cause,
+        "together_with": finding.together_with,
+        "reproducer": finding.reproducer,
+    }
+
+
+def _toolchain_run(run: ToolchainRun) -> JsonObject:
+    return {
+        "name": run.name,
+        "version": run.version,
+        "precision": run.precision,
+        "status": run.status,
+        "max_abs_error": run.max_abs_error,
+        "relative_error": run.relative_error,
+        "sizes": run.sizes,
+        "layers": run.layers,
+        "unmeasured": run.unmeasured,
     }
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from convcheck.reports import phrases
+from convcheck.reports.matrix import matrix
 from convcheck.results import Finding, ModelResult, Run
 
 # An underscore inside a word is not emphasis, and a link needs its "://" or "www.".
@@ -36,6 +37,9 @@ def _model(model: ModelResult) -> Iterator[str]:
         yield from (_row(group, model) for group in phrases.folded(model.findings))
         yield ""
     yield from (f"{_escape(remark)}\n" for remark in phrases.remarks(model))
+    if table := matrix(model):
+        heading, *rows = (f"| {' | '.join(map(_escape, row))} |" for row in table)
+        yield from (heading, "|---" * len(table[0]) + "|", *rows, "")
 
 
 def _row(group: list[Finding], model: ModelResult) -> str:
@@ -45,6 +49,8 @@ def _row(group: list[Finding], model: ModelResult) -> str:
     if rest:
         layer += f", and {len(rest)} more: {phrases.names(rest)}"
     message = first.message
+    if cause := phrases.proved_cause(first):
+        message += f" Cause: {cause}."
     if when := phrases.occurs(first, model):
         message += f" This is so {when}."
     measured = f"{first.confirmation.status}: {phrases.measurement(first.confirmation)}"

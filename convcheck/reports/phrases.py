@@ -7,7 +7,15 @@ from collections.abc import Iterable, Mapping
 
 from convcheck.differences import kernel_words
 from convcheck.layers import Shape, spell
-from convcheck.results import Confirmation, Drift, Finding, LayerResult, ModelResult, Run
+from convcheck.results import (
+    Confirmation,
+    Drift,
+    Finding,
+    LayerResult,
+    ModelResult,
+    Run,
+    ToolchainRun,
+)
 
 # Control characters, line separators, direction overrides, and what XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -17,6 +25,11 @@ PAST_PORTS = (
     "A Caffe warning means: if this model came from Caffe, it may have drifted already."
     " `check` predicts the next port; `convcheck diff` verifies a finished one."
 )
+DIRECT_PORT = (
+    "This is about a direct port from Caffe to TensorFlow; to measure a real converter or runtime,"
+    " add --target openvino, or another of `convcheck targets`."
+)
+_FATES = {"refused": "refused", "crashed": "it crashes", "timed-out": "it hangs"}
 
 
 def printable(text: object) -> str:
@@ -50,6 +63,11 @@ def place(finding: Finding) -> str:
     return finding.layer + (f" in {finding.subgraph}" if finding.subgraph else "")
 
 
+def proved_cause(finding: Finding) -> str | None:
+    """Such as "ceil-mode, proved"."""
+    return f"{finding.cause}, proved" if finding.cause not in (None, "unknown") else None
+
+
 def occurs(finding: Finding, model: ModelResult) -> str | None:
     """At which input sizes a finding holds, if more than one was judged."""
     if not finding.when:
@@ -79,11 +97,15 @@ def measurement(result: Confirmation) -> str:
 def sentence(finding: Finding, model: ModelResult) -> str:
     """A finding that must stand alone, with the layer named first."""
     parts = [f"{place(finding)} ({kind(finding)}): {finding.message}"]
+    if proved_cause(finding):
+        parts.append(f"Cause: {proved_cause(finding)}.")
     if when := occurs(finding, model):
         parts.append(f"This is so {when}.")
     if finding.confirmation.status != "skipped":
         status = finding.confirmation.status.replace("-", " ").capitalize()
         parts.append(f"{status}: {measurement(finding.confirmation)}.")
+    if finding.reproducer:
+        parts.append(f"Reproducer: {finding.reproducer}.")
     return printable(" ".join([*parts, f"Fix: {finding.advice}"]))
 
 
@@ -104,20 +126,41 @@ def drift(result: Drift, model: ModelResult) -> str:
     return f"Whole model in {model.targets[result.framework]}: {outcome}."
 
 
+def toolchain_run(run: ToolchainRun, model: ModelResult) -> str:
+    """What the whole model did in one toolchain."""
+    outcome = _FATES.get(run.status, run.status)
+    if run.status == "right" and run.relative_error:
+        outcome += f", to within {run.relative_error:.1e} of the largest value"
+    elif run.status == "wrong" and run.max_abs_error is not None:
+        outcome += f", {error_size(run.max_abs_error, run.relative_error)}"
+    elif run.status == "wrong":
+        outcome += ", with another shape or with NaN"
+    if len(run.sizes) > 1:
+        outcome += f"; run at {'; '.join(map(shapes, run.sizes))}"
+    return f"Whole model in {model.targets[run.name]} {run.version}, {run.precision}: {outcome}."
+
+
 def remarks(model: ModelResult) -> list[str]:
     """What is said of a model after its findings."""
     said = list(model.notes)
     if model.sizes:
         said.append(model.sizes.summary)
-    return said + [drift(each, model) for each in model.drift]
+    said += (drift(each, model) for each in model.drift)
+    return said + [toolchain_run(each, model) for each in model.toolchains]
 
 
 def closing_remarks(run: Run) -> list[str]:
     """What is said once, after all the models."""
-    warnings = (finding for model in run.models for finding in model.warnings)
-    if any(finding.framework == "caffe" for finding in warnings):
-        return [*run.notes, PAST_PORTS]
-    return list(run.notes)
+    said = list(run.notes)
+    if any(finding.framework == "caffe" for model in run.models for finding in model.warnings):
+        said.append(PAST_PORTS)
+    return said + scope(run)
+
+
+def scope(run: Run) -> list[str]:
+    """What the verdict is about, if the user has not said."""
+    by_default = (model.error is None and not model.targets_named for model in run.models)
+    return [DIRECT_PORT] if any(by_default) else []
 
 
 def verdict(run: Run) -> str:
@@ -128,8 +171,10 @@ def verdict(run: Run) -> str:
 def tally(run: Run) -> str:
     """Such as "2 errors, 0 warnings; 5 layers checked"."""
     read = [model for model in run.models if model.error is None]
-    layers = [layer for model in read for layer in model.layers]
-    judged = sum(1 for layer in layers if _was_judged(layer))
+    unjudged = sum(
+        1 for model in read if not model.toolchains for x in model.layers if not _was_judged(x)
+    )
+    judged = sum(map(layer_count, read)) - unjudged
     parts = [
         count(sum(len(model.errors) for model in read), "error"),
         count(sum(len(model.warnings) for model in read), "warning"),
@@ -142,11 +187,16 @@ def tally(run: Run) -> str:
     checked = f"{count(judged, 'layer')} checked"
     if len(run.models) > 1:
         checked += f" in {count(len(read), 'model')}"
-    if judged < len(layers):
-        checked += f", {len(layers) - judged:,} unchecked"
+    if unjudged:
+        checked += f", {unjudged:,} unchecked"
     if len(read) < len(run.models):
         checked += f"; {count(len(run.models) - len(read), 'model')} could not be read"
     return f"{', '.join(parts)}; {checked}."
+
+
+def layer_count(model: ModelResult) -> int:
+    """A framework judges a model's Conv and Pool layers, and a toolchain all of them."""
+    return max([len(model.layers), *(run.layers for run in model.toolchains)])
 
 
 def _was_judged(layer: LayerResult) -> bool:
@@ -168,6 +218,8 @@ def folded(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 def _likeness(finding: Finding) -> object:
     """What findings of one rule must share to be folded: the kernel, or why they are unchecked."""
+    if finding.version:  # a toolchain may do anything, so only the very same fault is like it
+        return kind(finding), proved_cause(finding) or finding.message
     if finding.written:
         return finding.written.kernel
     return finding.message if finding.rule == "unchecked" else None

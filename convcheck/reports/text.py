@@ -6,10 +6,12 @@ from collections import Counter
 
 from convcheck.reports import phrases
 from convcheck.reports.drawing import side_by_side
-from convcheck.reports.page import Page
+from convcheck.reports.matrix import RIGHT, matrix
+from convcheck.reports.page import Page, Span
 from convcheck.results import Finding, ModelResult, Run
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow"}
+_CELLS = {RIGHT: "green", "-": "dim", "ignored": "dim", "baselined": "dim"}
 _MOST_DRAWINGS = 3  # for each rule and framework; more of the same would bury other findings
 
 
@@ -26,11 +28,20 @@ def render(run: Run) -> Page:
             page.extend(_model(model))
     for remark in phrases.closing_remarks(run):
         page.line((remark, "dim"))
-    page.extend(summary(run))
+    page.extend(_verdict(run))
     return page
 
 
 def summary(run: Run) -> Page:
+    """What is shown when the report goes to a file."""
+    page = Page()
+    for remark in phrases.scope(run):
+        page.line((remark, "dim"))
+    page.extend(_verdict(run))
+    return page
+
+
+def _verdict(run: Run) -> Page:
     """The last line: the verdict and the counts."""
     page = Page()
     colour = "bold red" if run.exit_code else "bold green"
@@ -54,7 +65,15 @@ def _model(model: ModelResult) -> Page:
         for remark in remarks:
             page.line(remark)
         page.line()
+    if table := matrix(model):
+        heading, *rows = table
+        page.table([heading, *map(_coloured, rows)], "  ")
+        page.line()
     return page
+
+
+def _coloured(row: list[str]) -> list[str | Span]:
+    return [*row[:2], *((cell, _CELLS.get(cell, "red")) for cell in row[2:])]
 
 
 def _finding(finding: Finding, model: ModelResult, *, draw: bool) -> Page:
@@ -69,10 +88,14 @@ def _finding(finding: Finding, model: ModelResult, *, draw: bool) -> Page:
     if draw and finding.written and finding.ported:
         title = model.targets[finding.framework or ""]
         page.extend(side_by_side(finding.written, finding.ported, title))
+    if cause := phrases.proved_cause(finding):
+        page.field("cause", cause)
     if when := phrases.occurs(finding, model):
         page.field("when", when.removeprefix("when "))
     confirmation = finding.confirmation
     if confirmation.status != "skipped":
         page.field(confirmation.status.replace("-", " "), phrases.measurement(confirmation))
+    if finding.reproducer:
+        page.field("reproducer", finding.reproducer)
     page.field("fix", finding.advice)
     return page

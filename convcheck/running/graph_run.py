@@ -39,6 +39,7 @@ def run(
     budget: int = limits.TENSOR_MEMORY,
     keep_all: bool = False,
     resume: Callable[[str], Array | None] | None = None,
+    alter: Callable[[str, Array], Array] | None = None,
     cuts: Cuts = Cuts.BY_MEMORY,
 ) -> Iterator[Recording]:
     """Run piece by piece, for the outputs, the layers' shapes, and the wanted tensors.
@@ -46,7 +47,8 @@ def run(
     Those that do not fit are left out, unless the caller has made room to `keep_all`. A piece's
     tensors are dropped as the next one starts. Layers that runtimes disagree on follow
     the ONNX text, unless they are to run `as_stored`. With `resume`, the run goes on from
-    resume(name) in place of each wanted tensor. Raises CannotRun.
+    resume(name) in place of each wanted tensor. `alter` changes each tensor that leaves a piece.
+    Raises CannotRun.
     """
     editor = Editor(model.proto, model.root, trace) if as_stored else explicit_editor(model, trace)
     room = cost.room_left(model, trace, budget, editor.edits) + 2 * limits.PIECE_BYTES
@@ -59,6 +61,7 @@ def run(
         model=proto,
         graph=graph,
         weights=model.weights,
+        alter=alter,
         carried=dict(feeds),
         unsized=set() if cuts is Cuts.NOWHERE else _sized(model, trace),
     )
@@ -111,6 +114,7 @@ class _PieceRunner:
     model: ModelProto
     graph: Scope
     weights: Weights
+    alter: Callable[[str, Array], Array] | None
     carried: dict[str, Array]
     unsized: set[str]  # the tensors whose shapes are still to be reported
 
@@ -158,6 +162,8 @@ class _PieceRunner:
             session = Session(proto, folder=folder, long=long)
             values = session.run(feeds, seconds)
         values |= {name: values.pop(alias) for name, alias in own.items()}
+        if self.alter:
+            values |= {name: self.alter(name, values[name]) for name in made if name in values}
         for name in piece.finished:
             self.carried.pop(name, None)
         self.carried |= {name: resumed.get(name, values[name]) for name in piece.passes_on}

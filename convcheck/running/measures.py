@@ -85,6 +85,15 @@ def gap(ours: Array, theirs: Array, allowed: float | None = None) -> Gap:
     return Gap(largest=largest, scale=size, changed=1 - same / ours.size if ours.size else 0.0)
 
 
+def largest_error(ours: Array, theirs: Array) -> tuple[float | None, float | None]:
+    """As it is, and relative to the largest value. None for another shape, or for NaN."""
+    if ours.shape != theirs.shape:
+        return None, None
+    largest = float(errors(ours, theirs).max(initial=0))
+    size = scale(ours) or scale(theirs) or 1
+    return (largest, largest / size) if np.isfinite(largest) else (None, None)
+
+
 def cosine(pairs: Iterable[tuple[Array, Array]]) -> float | None:
     """Of the angle between all the first tensors together and all the second."""
     sums = np.zeros(3)

@@ -36,6 +36,14 @@ OF_TENSOR = 4e-4  # of its largest value
 OF_SLICE = 1e-3  # of the largest in a channel, or in any other slice
 OF_TERMS = 50  # times a slice's own float32 rounding, which follows the terms summed into it
 
+# The noise with which a run is shaken, to see how far a toolchain's rounding can move its outputs.
+# Each is a standard deviation, somewhat above that of one layer's real error.
+SHAKE = {"float32": 1e-5, "float16": 5e-4, "bfloat16": 4e-3}  # of each value
+SHAKE_IN_STEPS = 0.4  # of a quantiser's grid
+APPROXIMATED = (
+    1e-6  # absolutely, in a function such as Sigmoid, which runtimes do not compute exactly
+)
+
 
 def noise_of(dtype: np.dtype[Any]) -> Noise:
     """The row for tensors of this type."""

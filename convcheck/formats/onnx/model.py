@@ -40,10 +40,6 @@ class OnnxModel(Model):
     def input_grid(self, name: str) -> Grid | None:
         return number_types.input_grid(self.graph, name)
 
-    def layer_name(self, node: Node) -> str:
-        """The name by which the user knows a node."""
-        return node.name
-
     def record(
         self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str] | None
     ) -> Iterator[Recording]:

@@ -35,6 +35,7 @@ _GENERATORS: tuple[Callable[[Suspect], Iterator[Hypothesis]], ...] = (
     merges.off_centre_sum,
     windows.other_windows,
     windows.pad_folded_in,
+    windows.no_dilation,
     operands.flatten_order,
     merges.composition,
     operands.missing_bias,

@@ -92,4 +92,7 @@ def softmax_axis(suspect: Suspect) -> Iterator[Hypothesis]:
             for opset, over in ((13, f"axis {axis}"), (12, f"axis {axis} and all after it")):
                 changed = replace(operation.with_attribute("axis", axis), opset=opset)
                 message = f"The converted {op} runs over the source's {over}."
-                yield Hypothesis("softmax-axis", step, {step: changed}, message)
+                lone = op == "Softmax" and operation.channels_first().input.shape[axis] == 1
+                if lone and opset == 13:
+                    message += " That has one cell, so every result is 1."
+                yield Hypothesis("softmax-axis", step, {step: changed}, message, may_flatten=lone)

@@ -42,6 +42,20 @@ def other_windows(suspect: Suspect) -> Iterator[Hypothesis]:
                     )
 
 
+def no_dilation(suspect: Suspect) -> Iterator[Hypothesis]:
+    """The same kernel with its taps side by side, under the layer's own settings or at its size."""
+    for step, operation in suspect.operations():
+        if (ours := operation.windows) and ours.dilated:
+            dense = ours._replace(axes=tuple(axis._replace(dilation=1) for axis in ours.axes))
+            stated = (
+                [operation.padding.windows(dense.kernel, ours.sizes)] if operation.padding else []
+            )
+            for theirs in dict.fromkeys([*stated, dense]):
+                changes = {step: operation.with_windows(theirs)}
+                message = "The converted layer ignores the dilation."
+                yield Hypothesis("dilation-ignored", step, changes, message, theirs)
+
+
 def _candidates(
     suspect: Suspect, step: Step, operation: Operation, ours: Windows
 ) -> Iterator[Windows]:

@@ -7,10 +7,11 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from convcheck import outputs
 from convcheck.errors import ConvcheckError, NotInstalled, unknown
@@ -18,8 +19,21 @@ from convcheck.runtimes import toolchains
 from convcheck.runtimes.toolchains import Toolchain
 from convcheck.runtimes.workers.process import Ending, Job, Worker
 
+T = TypeVar("T")
+R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 AT_ONCE = min(CORES, 4)  # jobs; each may hold a whole model several times over
+
+
+def interpreters(options: Sequence[str] | None) -> dict[str, str]:
+    """From each NAME=INTERPRETER of `--python`."""
+    named = {}
+    for option in options or ():
+        name, _, python = option.partition("=")
+        if not python:
+            raise ConvcheckError(f"--python takes NAME=INTERPRETER, not '{option}'")
+        named[name] = python
+    return named
 
 
 class Workers:
@@ -95,6 +109,23 @@ class Workers:
             with self._worker(toolchain) as worker:
                 self._versions[toolchain] = worker.version
         return self._versions[toolchain]
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Several at once, for functions that spend their time waiting for jobs."""
+        if len(items) < 2:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            try:
+                return list(threads.map(function, items))
+            except (KeyboardInterrupt, SystemExit):
+                self.interrupt()
+                raise
+
+    def both(self, first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+        """Two such functions at once."""
+        calls: list[Callable[[], Any]] = [first, second]
+        one, other = self.map(lambda call: call(), calls)
+        return one, other
 
     @contextmanager
     def folder(self) -> Iterator[Path]:

@@ -88,7 +88,8 @@ class Worker:
             raise NotInstalled(f"{title} cannot be used under {self._python}: {words}")
         raise NotInstalled(
             f"{title} is not installed for {self._python} ({words}). Install it with `{install}`,"
-            f" or name a Python that has it with --python {self.toolchain.family}=INTERPRETER"
+            f" or name a Python that has it with --python {self.toolchain.family}=INTERPRETER",
+            install,
         )
 
     def do(self, job: Job) -> Ending:

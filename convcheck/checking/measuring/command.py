@@ -1,0 +1,162 @@
+"""Measures one model in each toolchain, at each size that it has to be run at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from convcheck import limits
+from convcheck.checking.measuring import findings
+from convcheck.checking.measuring.bench import Bench
+from convcheck.checking.measuring.exported import Exported
+from convcheck.checking.measuring.locating import Search
+from convcheck.checking.measuring.options import Measured, MeasureOptions
+from convcheck.checking.measuring.reproducer import Reproducers
+from convcheck.errors import CannotRun
+from convcheck.layers import Shapes, spell
+from convcheck.results import Confirmation, Finding, ToolchainRun
+from convcheck.rules import RULES
+from convcheck.runtimes.toolchains import Toolchain
+from convcheck.runtimes.workers.pool import AT_ONCE
+from convcheck.sizes.all_sizes import AllSizes
+from convcheck.sizes.covering import covering
+
+_WORST_FIRST = ("crashed", "timed-out", "refused", "wrong", "right")
+
+
+def measure(sizes: AllSizes, toolchains: Sequence[Toolchain], options: MeasureOptions) -> Measured:
+    """Raises NotInstalled, or CannotRun if onnxruntime gives nothing to compare with."""
+    benches = [Bench(options.workers, toolchain) for toolchain in toolchains]
+    all_shapes, notes = sizes_to_run(sizes)
+    reproducers = Reproducers(options.reproducer) if options.reproducer else None
+    runs: dict[Bench, list[ToolchainRun]] = {bench: [] for bench in benches}
+    found: dict[Bench, list[list[Finding]]] = {bench: [] for bench in benches}  # at each size
+    for shapes in all_shapes:
+        exported = Exported(sizes.model, shapes, options.path)
+        if len(exported.graph.root.nodes) > 1:
+            options.workers.start(toolchains[0], AT_ONCE // len(toolchains))
+        try:
+            with exported.subject(options.workers, options.data, all_shapes) as subject:
+                for search in options.workers.map(partial(Search, subject=subject), benches):
+                    runs[search.bench].append(_whole_run(search))
+                    earlier = found[search.bench]
+                    earlier.append(_findings(search, exported, options, reproducers, earlier))
+                    notes += _notes(search)
+        except CannotRun as error:
+            if shapes is all_shapes[0]:
+                raise
+            where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
+            notes.append(f"It was not run at {where}, as {error}.")
+    return Measured(
+        findings=[x for each in benches for x in (*_merged(found[each]), *_cuts(sizes, each))],
+        runs=[_worst(runs[bench]) for bench in benches],
+        notes=[*dict.fromkeys([*notes, *(reproducers.notes if reproducers else ())])],
+    )
+
+
+def _findings(
+    search: Search,
+    exported: Exported,
+    options: MeasureOptions,
+    reproducers: Reproducers | None,
+    earlier: Sequence[Sequence[Finding]],
+) -> list[Finding]:
+    """One that showed at an `earlier` size has its reproducer already."""
+    known, found = {_identity(each) for at_size in earlier for each in at_size}, []
+    for fault in search.faults:
+        finding = findings.describe(search, fault, exported, options.pictures)
+        if reproducers and _identity(finding) not in known:
+            finding = reproducers.write(search, fault, finding)
+        found.append(finding)
+    return found
+
+
+def sizes_to_run(sizes: AllSizes) -> tuple[list[Shapes], list[str]]:
+    """Also gives a note if they are not enough."""
+    wanted = covering(sizes)
+    if len(wanted) <= limits.TOOLCHAIN_SIZES:
+        return wanted, []
+    note = (
+        f"Its strides take {len(wanted)} input sizes to meet every remainder, of which"
+        f" {limits.TOOLCHAIN_SIZES} were run. Name the size that you ship with --input-shape."
+    )
+    return wanted[: limits.TOOLCHAIN_SIZES], [note]
+
+
+def _whole_run(search: Search) -> ToolchainRun:
+    bench, (_, ending, agreement) = search.bench, search.whole
+    run = ToolchainRun(
+        name=bench.toolchain.name,
+        version=bench.version,
+        precision=bench.precision,
+        status="wrong" if agreement.wrong else "right",
+        max_abs_error=agreement.largest,
+        relative_error=agreement.relative,
+        sizes=(search.subject.shapes,),
+        layers=len(search.subject.layers),
+        unmeasured=tuple(sorted(node.output for node in search.unmeasured)),
+    )
+    if ending.status == "outputs":
+        return run
+    return replace(run, status=ending.status, max_abs_error=None, relative_error=None)
+
+
+def _worst(runs: Sequence[ToolchainRun]) -> ToolchainRun:
+    """Of one toolchain's at each size, with all the sizes."""
+
+    def badness(run: ToolchainRun) -> tuple[int, float]:
+        error = math.inf if run.relative_error is None else run.relative_error
+        return _WORST_FIRST.index(run.status), -error
+
+    return replace(min(runs, key=badness), sizes=tuple(run.sizes[0] for run in runs))
+
+
+def _identity(finding: Finding) -> tuple[str, str, str]:
+    return finding.rule, finding.layer, finding.output
+
+
+def _merged(found_at: Sequence[Sequence[Finding]]) -> Iterator[Finding]:
+    """One finding for each layer and rule, from the first size at which it showed."""
+    alike: dict[object, list[tuple[int, Finding]]] = {}
+    for turn, found in enumerate(found_at):
+        for finding in found:
+            alike.setdefault(_identity(finding), []).append((turn, finding))
+    for group in alike.values():
+        count, total = len({turn for turn, _ in group}), len(found_at)
+        when = f"at {'all' if count == total else f'{count} of'} the {total} sizes that were run"
+        yield replace(group[0][1], when=when if total > 1 else None)
+
+
+def _cuts(sizes: AllSizes, bench: Bench) -> Iterator[Finding]:
+    """A Caffe net's ONNX form ends at these, so a toolchain never sees what follows."""
+    for cut in sizes.model.cuts:
+        yield Finding(
+            rule="unchecked",
+            severity="error",
+            layer=cut.name,
+            op=cut.type,
+            output=cut.name,
+            subgraph="",
+            framework=bench.toolchain.name,
+            message=f"Not run in {bench.title}: {cut.reason}, so the model ends before it.",
+            advice=RULES["unchecked"].remedy,
+            confirmation=Confirmation("skipped", note="there is nothing to run for this rule"),
+            inputs=sizes.space.base,
+            geometry=cut.type,
+            version=bench.version,
+        )
+
+
+def _notes(search: Search) -> Iterator[str]:
+    title = search.bench.title
+    yield from search.notes
+    if unsure := search.whole.agreement.unsure:
+        yield (
+            f"{title} is not judged by the output {', '.join(map(repr, unsure))}, which is no array"
+            " of numbers, or which rounding or chance alone can change altogether."
+        )
+    if search.unmeasured and search.whole.ending.status == "outputs":
+        ops = ", ".join(sorted({node.op for node in search.unmeasured}))
+        yield f"{title} refuses {ops} when cut out, so only the model's outputs judge those."

@@ -1,0 +1,56 @@
+"""The user's model as a toolchain gets it: an ONNX file as it is, or a Caffe net's exact form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from convcheck.checking.measuring.subject import Subject
+from convcheck.formats.model import Model
+from convcheck.layers import Shapes, Site
+from convcheck.onnx_graph.explicit import explicit_editor
+from convcheck.onnx_graph.facts import Array
+from convcheck.onnx_graph.graph import OnnxGraph
+from convcheck.onnx_graph.nodes import Node
+from convcheck.onnx_graph.weights import OWN_FILE
+from convcheck.running import inputs
+from convcheck.runtimes.workers.pool import Workers
+
+
+class Exported:
+    """A model at one input size, as an ONNX graph."""
+
+    def __init__(self, model: Model, shapes: Shapes, path: Path | None = None) -> None:
+        """`path` is the file that the model was read from."""
+        self._model, self._shapes, self.path = model.at(shapes), shapes, path
+        own = self._model.graph
+        assert own, "only a model that is held as a graph can go to a toolchain"
+        self.graph, self._own = own, own
+        # With no external data, a plain copy of the file is the model.
+        self._file = (
+            path if own.weights.files.keys() == {OWN_FILE} and not model.framework else None
+        )
+        self._rewritten: dict[str, str] = {}  # for each new node's output, the layer's
+        if model.framework:
+            editor = explicit_editor(own, own.trace([shapes]))
+            self.graph = OnnxGraph(editor.result(), own.weights)
+            for (_, tensor), nodes in editor.edits.items():
+                self._rewritten |= {node.output[0]: tensor for node in nodes}
+
+    def site_of(self, node: Node) -> Site:
+        """The layer of the user's file that a node stands for."""
+        tensor = self._rewritten.get(node.output, node.output)
+        node = self._own.root.producers[tensor]
+        layers = (layer for layer in self._model.layers if layer.key == ("", tensor))
+        name = self._model.layer_name(node)
+        return next(layers, None) or Site(name, node.proto.op_type, tensor, ("", tensor))
+
+    @contextmanager
+    def subject(
+        self, workers: Workers, data: Mapping[str, Array], all_sizes: Sequence[Shapes]
+    ) -> Iterator[Subject]:
+        """With the reference's tensors on the user's data, or on seeded input. Raises CannotRun."""
+        feeds = inputs.feeds(self._model.inputs, self._shapes, data)
+        with workers.folder() as folder:
+            yield Subject(self.graph, feeds, file=self._file, folder=folder, other_sizes=all_sizes)

@@ -1,0 +1,210 @@
+"""Finds the layers that a toolchain gets wrong or refuses, in one model at one size."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Collection, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from convcheck.checking.measuring import flow
+from convcheck.checking.measuring.bench import Bench, Trial
+from convcheck.checking.measuring.subject import Subject
+from convcheck.onnx_graph.nodes import Node
+
+REFUSAL, DRIFT = "toolchain-refusal", "toolchain-drift"
+_MOST_SEARCHES = 8  # for groups of layers that fail only together; each takes a dozen conversions
+_MOST_CONFIRMATIONS = 3  # among like layers, before all of them count as right in place
+_SMALL_GROUP = 8  # of which each layer is tried for whether it is needed
+
+Group = tuple[Node, ...]  # in running order
+
+
+class Fault(NamedTuple):
+    """The fewest layers that fail by themselves. With none, it is the model as a whole."""
+
+    layers: Group
+    trial: Trial
+
+    @property
+    def is_of_opset(self) -> bool:
+        return not self.layers and not self.trial.part.is_whole
+
+
+class Search:
+    """Making one does all the work. Read `whole`, `faults` and `notes`."""
+
+    def __init__(self, bench: Bench, subject: Subject) -> None:
+        self.bench, self.subject = bench, subject
+        self.faults: list[Fault] = []
+        self.notes: list[str] = []
+        self.dynamic = False  # whether parts must keep their sizes open to show the fault
+        self.unmeasured: set[Node] = set()  # layers that could not be run by themselves
+        self._trials: dict[tuple[frozenset[Node], Node | None], Trial | None] = {}
+        self._random = set(flow.random_nodes(subject.graph))
+        layers = subject.layers
+        if len(layers) == 1:
+            self.whole = self._run_whole()
+            failed = self.whole.rule and not self._opset_is_refused()
+            self.faults += [Fault(tuple(layers), self.whole)] if failed else []
+            return
+        # As a rule the whole model converts, so the first layers need not wait for it.
+        self._kinds = self._distinct_layers()
+        self.whole, first = bench.workers.both(self._run_whole, self._run_first_of_each_kind)
+        if self.whole.rule and self._opset_is_refused():
+            return
+        self._confirm(self._suspects(self._run_first_of_each_kind() if self.dynamic else first))
+        self._search_the_rest()
+        self.faults.sort(key=self._position)
+
+    def _position(self, fault: Fault) -> int:
+        return (
+            self.subject.position[fault.layers[-1]] if fault.layers else len(self.subject.position)
+        )
+
+    def _run_whole(self) -> Trial:
+        """As it is, and with its sizes fixed only if the toolchain needs that."""
+        bench, subject = self.bench, self.subject
+        stays_open = bench.toolchain.dynamic and subject.is_dynamic
+        trial = bench.run(subject.whole(stays_open), "the whole model")
+        if not (stays_open and trial.rule):
+            return trial
+        fixed = bench.run(subject.whole(dynamic=False), "the whole model, at a fixed size")
+        if trial.rule == DRIFT:
+            self.dynamic = fixed.rule != DRIFT
+            return trial
+        if fixed.rule != REFUSAL:
+            self.notes.append(f"{bench.title} takes it only at a fixed size: {trial.ending.words}.")
+        return fixed
+
+    def _opset_is_refused(self) -> bool:
+        refused = self.whole.rule == REFUSAL
+        trial = self.bench.refusal_of_opset(self.subject.graph.proto) if refused else None
+        if trial:
+            self.faults.append(Fault((), trial))
+            self.unmeasured.update(self.subject.layers)
+        return trial is not None
+
+    def _distinct_layers(self) -> list[list[Group]]:
+        """Like layers together, and those of one operator side by side."""
+        subject, kinds = self.subject, dict[Hashable, list[Group]]()
+        layers = set(subject.layers)
+        groups: list[Group] = [(node,) for node in subject.layers if node not in self._random]
+        # Padding belongs to the layer that reads it, and converters treat the two as one.
+        pads = (node for node in subject.layers if node.op == "Pad")
+        groups += [(pad, x) for pad in pads for x in subject.readers(pad)[:1] if x in layers]
+        for group in groups:
+            if likeness := subject.likeness(group):
+                kinds.setdefault(likeness, []).append(group)
+        return sorted(kinds.values(), key=lambda kind: kind[0][-1].op)
+
+    def _run_first_of_each_kind(self) -> dict[Group, Trial]:
+        return self._run_alone([kind[0] for kind in self._kinds])
+
+    def _run_alone(self, groups: Sequence[Group]) -> dict[Group, Trial]:
+        parts = {x: part for x in groups if (part := self.subject.part(x, dynamic=self.dynamic))}
+        trials = dict(zip(parts, self.bench.run_each(list(parts.values())), strict=True))
+        self._trials |= {(frozenset(group), group[-1]): trial for group, trial in trials.items()}
+        return trials
+
+    def _suspects(self, first: dict[Group, Trial]) -> list[list[Fault]]:
+        """What fails by itself, like ones together. A refusal counts only if the whole has one."""
+        kinds = []
+        for kind in (kind for kind in self._kinds if kind[0] in first):
+            rule = first[kind[0]].rule
+            if rule == DRIFT or (rule and self.whole.rule == REFUSAL):
+                kinds.append(kind)
+            elif rule and len(kind[0]) == 1:
+                self.unmeasured.update(node for (node,) in kind)
+        drifting = [x for kind in kinds if first[kind[0]].rule == DRIFT for x in kind[1:]]
+        own = first | self._run_alone(drifting)  # each has its own error
+        faults = [[Fault(x, own.get(x, first[kind[0]])) for x in kind] for kind in kinds]
+        alone = {x.layers[0] for kind in faults for x in kind if len(x.layers) == 1}
+        least = (
+            [x for x in kind if x.trial.rule and (len(x.layers) == 1 or alone.isdisjoint(x.layers))]
+            for kind in faults
+        )
+        return sorted(filter(None, least), key=lambda kind: self._position(kind[0]))
+
+    def _confirm(self, suspects: list[list[Fault]]) -> None:
+        """A layer may fail only because it was cut out, so it must fail in its place too."""
+        if len(suspects) == 1 and suspects[0][0].trial.rule == self.whole.rule:
+            rest = self._trial(self._unblamed(suspects[0]))
+            if rest is None or rest.rule is None:
+                self.faults += suspects[0]
+                return
+        for kind in suspects:
+            tried = kind[:_MOST_CONFIRMATIONS]
+            if any(self._fails_in_place(fault) for fault in tried):
+                self.faults += kind
+
+    def _fails_in_place(self, fault: Fault) -> bool:
+        """In the model cut after it, with the faults before it taken out."""
+        last = fault.layers[-1]
+        trial = self._trial({*self._unblamed(self.faults), *fault.layers}, last)
+        if trial is None or trial.rule == fault.trial.rule:
+            return trial is not None
+        # A refusal further up hides the answer, and the model fails in any case.
+        return trial.rule == REFUSAL and self.whole.rule is not None
+
+    def _search_the_rest(self) -> None:
+        """Whatever fails once the known faults are taken out is one more."""
+        if self._random and not self.whole.rule:
+            self.notes.append("It draws random numbers; the layers that do were left out.")
+        elif not self.whole.rule:
+            return
+        for turn in range(_MOST_SEARCHES + 1):
+            rest = self._unblamed(self.faults)
+            explained = any(fault.trial.rule == self.whole.rule for fault in self.faults)
+            trial = self._trial(rest) if self.faults or self._random else self.whole
+            # In a model that converts, a refusal comes from the cuts.
+            if trial is None or trial.rule not in (DRIFT, self.whole.rule) or not trial.rule:
+                self.faults += [] if explained or not self.whole.rule else [Fault((), self.whole)]
+                return
+            group, trial = self._smallest(rest, trial) if turn < _MOST_SEARCHES else ((), trial)
+            self.faults.append(Fault(group, trial if group else self.whole))
+            if not group:
+                return
+
+    def _smallest(self, layers: list[Node], failing: Trial) -> tuple[Group, Trial]:
+        """The fewest of these layers that still fail in the same way. Empty if no part does."""
+        best: tuple[Group, Trial] = (), failing
+
+        def fails(some: Sequence[Node], last: Node | None = None) -> bool:
+            nonlocal best
+            trial = self._trial(some, last)
+            if trial and trial.rule == failing.rule:
+                best = tuple(self.subject.before(last, some) if last else some), trial
+                return True
+            return False
+
+        count = bisect_left(range(len(layers) + 1), True, 1, key=lambda n: fails(layers[:n]))
+        if not best[0]:
+            return best
+        layers, last = layers[:count], layers[count - 1]
+        ends_here = fails(self.subject.before(last, layers), last)
+        ending = partial(fails, last=last if ends_here else None)
+        layers = list(best[0])
+        # Most groups are short, so the search for its start goes back from its end.
+        length = 1
+        while length < len(layers) and not ending(layers[-length:]):
+            length *= 2
+        lengths = range(length // 2 + 1, min(length, len(layers)))
+        bisect_left(lengths, True, key=lambda n: ending(layers[-n:]))
+        for node in best[0][:-1] if len(best[0]) <= _SMALL_GROUP else ():
+            ending([other for other in best[0] if other is not node])
+        return best
+
+    def _unblamed(self, faults: Collection[Fault]) -> list[Node]:
+        blamed = self._random.union(*(fault.layers for fault in faults))
+        return [node for node in self.subject.layers if node not in blamed]
+
+    def _trial(self, layers: Collection[Node], last: Node | None = None) -> Trial | None:
+        """None if those layers compute nothing but sizes."""
+        if last:
+            layers = self.subject.before(last, layers)
+        key = frozenset(layers), last
+        if key not in self._trials:
+            part = self.subject.part(layers, last, dynamic=self.dynamic)
+            self._trials[key] = self.bench.run(part, f"{len(layers)} layers") if part else None
+        return self._trials[key]

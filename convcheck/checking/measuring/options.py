@@ -1,0 +1,54 @@
+"""What goes into a measurement and what comes out, apart from the code that is slow to import."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from convcheck.onnx_graph.facts import Array
+from convcheck.results import Finding, LayerResult, ModelResult, Reading, ToolchainRun
+from convcheck.runtimes.workers.pool import Workers
+
+
+class MeasureOptions(NamedTuple):
+    """What the user asked of the runs in toolchains."""
+
+    workers: Workers
+    path: Path | None  # of the model
+    data: Mapping[str, Array]  # by input name
+    pictures: bool
+    reproducer: Path | None  # the folder to write them in
+
+
+class Measured(NamedTuple):
+    """What all the toolchains made of one model."""
+
+    findings: Sequence[Finding]
+    runs: Sequence[ToolchainRun]
+    notes: Sequence[str]
+
+    def added_to(self, result: ModelResult) -> ModelResult:
+        failed = {(finding.framework, finding.output) for finding in self.findings}
+
+        def with_readings(layer: LayerResult) -> LayerResult:
+            readings = dict(layer.frameworks)
+            for run in self.runs:
+                exact: bool | None = (run.name, layer.output) not in failed
+                if (
+                    exact
+                    and run.status != "right"
+                    and (layer.subgraph or layer.output in run.unmeasured)
+                ):
+                    exact = None
+                readings[run.name] = Reading(layer.output_shape if exact else None, exact)
+            return replace(layer, frameworks=readings)
+
+        return replace(
+            result,
+            layers=tuple(map(with_readings, result.layers)),
+            findings=(*result.findings, *self.findings),
+            toolchains=tuple(self.runs),
+            notes=(*result.notes, *self.notes),
+        )

@@ -1,0 +1,52 @@
+"""How far rounding alone moves a part's outputs: the reference, run with noise in every tensor."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from convcheck.checking.measuring import flow, reference
+from convcheck.checking.measuring.parts import Part
+from convcheck.onnx_graph.facts import Array
+from convcheck.running.noise import APPROXIMATED, SHAKE, SHAKE_IN_STEPS, SMALLEST
+
+_DRAWN = 65_521  # numbers, which are then repeated; a prime, so that no axis sees a pattern
+_SATURATING = ("Sigmoid", "Tanh", "Erf", "Softmax", "Gelu", "Softplus", "Elu", "Selu", "Mish")
+
+
+def shaken(part: Part, precision: str, seed: int) -> reference.Tensors:
+    """Its outputs in one such run, for a toolchain of that precision. Raises CannotRun."""
+    graph, rng = part.graph, np.random.default_rng(seed)
+    from_values = flow.from_values(graph)
+
+    def noise(shape: tuple[int, ...]) -> Array:
+        return np.resize(np.roll(_normal(), rng.integers(_DRAWN)), shape)
+
+    def shake(name: str, x: Array) -> Array:
+        if name not in from_values or not isinstance(x, np.ndarray) or not x.size:
+            return x
+        maker = graph.root.producers.get(name)
+        op = maker.proto.op_type if maker else ""
+        if x.dtype.kind in "iu" and op.startswith(("Q", "DynamicQ")):
+            codes = np.iinfo(x.dtype)
+            moved = x + np.rint(SHAKE_IN_STEPS * noise(x.shape))
+            return np.asarray(np.clip(moved, codes.min, codes.max), x.dtype)
+        if x.dtype.kind != "f":
+            return x
+        kind = "float16" if x.dtype == np.float16 and precision == "float32" else precision
+        # Rounded weights move a whole channel one way, which no later average takes away.
+        channels = noise((*x.shape[:2], *[1] * (x.ndim - 2)))
+        with np.errstate(all="ignore"):
+            moved = x * (1 + SHAKE[kind] * (noise(x.shape) + channels / 2))
+            if op in _SATURATING or kind == "float16":
+                moved += (APPROXIMATED if op in _SATURATING else SMALLEST[kind]) * noise(x.shape)
+            return np.asarray(moved, x.dtype)
+
+    feeds = {name: shake(name, part.values[name]) for name in part.inputs}
+    return reference.run(graph, feeds, alter=shake)
+
+
+@cache
+def _normal() -> Array:
+    return np.random.default_rng(0).standard_normal(_DRAWN, np.float32)
