@@ -37,9 +37,12 @@ def load(
     )
     if not converted.exists():  # it prints its reason, and raises nothing
         raise RuntimeError("the converter wrote no model")
-    net = mnn.nn.load_module_from_file(
-        str(converted), list(inputs), outputs, precision_mode=expr.PrecisionMode.High
-    )
+    try:
+        net = mnn.nn.load_module_from_file(
+            str(converted), list(inputs), outputs, precision_mode=expr.PrecisionMode.High
+        )
+    except SystemError as error:  # whose text is about Python's C interface
+        raise RuntimeError("it cannot load the converted model") from error
     info = net.get_info()
     slots = {name: info["inputs"][at] for at, name in enumerate(info["inputNames"])}
     # The converter narrows types: int64 and bool become int32, and every float becomes float32.
