@@ -22,5 +22,6 @@ TOOLCHAIN_START_SECONDS = 300.0  # to import one, from a cold disk
 JOB_SECONDS = 60.0  # for a toolchain to convert and run any model
 JOB_SECONDS_PER_NODE = 0.5  # on top of that
 JOB_SECONDS_PER_MB = 0.5  # and for its weights and tensors
+JOB_MULTIPLICATIONS_PER_SECOND = 1e8  # and for its work, in a simulator
 KEPT_TENSOR_BYTES = 2**28  # of the reference's, in memory; the rest wait on disk
 TOOLCHAIN_SIZES = 8  # input sizes at which a dynamic model is run

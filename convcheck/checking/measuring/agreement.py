@@ -106,7 +106,9 @@ class _Pair:
     _most_flipped: int = 0  # cells, in one run
 
     def __post_init__(self) -> None:
-        if self.expected.dtype.kind == "f":
+        if self.expected.dtype.kind == "b":  # some toolchains hold one as any number
+            self.actual = self.actual != 0
+        elif self.expected.dtype.kind == "f":
             wide = np.result_type(self.expected, np.float32)
             self.expected, self.actual = (
                 np.asarray(self.expected, wide),

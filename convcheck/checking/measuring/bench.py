@@ -17,9 +17,8 @@ from convcheck.checking.measuring.parts import Part, empty_like, side_by_side
 from convcheck.errors import NotInstalled
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.onnx_graph.nodes import nodes_in
 from convcheck.onnx_graph.weights import Weights
-from convcheck.running import measures
+from convcheck.running import cost, measures
 from convcheck.running.inputs import seeded
 from convcheck.running.noise import RELATIVE
 from convcheck.runtimes.toolchains import PRECISIONS, Toolchain
@@ -132,9 +131,13 @@ class Bench:
 
 
 def _seconds_for(part: Part) -> float:
-    nodes = sum(1 for _ in nodes_in(part.proto.graph.node))
-    by_size = limits.JOB_SECONDS_PER_NODE * nodes + limits.JOB_SECONDS_PER_MB * part.size / 2**20
-    return limits.JOB_SECONDS + by_size
+    """Far more than any toolchain was seen to need."""
+    return (
+        limits.JOB_SECONDS
+        + limits.JOB_SECONDS_PER_NODE * len(part.graph.nodes)
+        + limits.JOB_SECONDS_PER_MB * part.size / 2**20
+        + cost.multiplications(part.graph, part.trace) / limits.JOB_MULTIPLICATIONS_PER_SECOND
+    )
 
 
 def _batches(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:

@@ -18,11 +18,13 @@ from convcheck.errors import CannotRun
 from convcheck.layers import Shapes, spell
 from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
+from convcheck.running.noise import SHAKE
 from convcheck.runtimes.toolchains import Toolchain
 from convcheck.runtimes.workers.pool import AT_ONCE
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.covering import covering
 
+_MAGNIFIED = 100  # times one layer's rounding: an error in the outputs that needs a word
 _WORST_FIRST = ("crashed", "timed-out", "refused", "wrong", "right")
 
 
@@ -156,6 +158,12 @@ def _notes(search: Search) -> Iterator[str]:
         yield (
             f"{title} is not judged by the output {', '.join(map(repr, unsure))}, which is no array"
             " of numbers, or which rounding or chance alone can change altogether."
+        )
+    error, usual = search.whole.agreement.relative or 0, _MAGNIFIED * SHAKE[search.bench.precision]
+    if error > usual and not search.faults:
+        yield (
+            f"Each layer is right in {title}, and the model magnifies their rounding on this input:"
+            " onnxruntime's own outputs move as far when its tensors are rounded otherwise."
         )
     if search.unmeasured and search.whole.ending.status == "outputs":
         ops = ", ".join(sorted({node.op for node in search.unmeasured}))

@@ -62,7 +62,7 @@ def describe(search: Search, fault: Fault, exported: Exported, pictures: bool) -
     if trial.rule == REFUSAL:
         return finding
     padding = layer and layer.padding
-    if layer and windows and isinstance(padding, OnnxPadding):
+    if layer and windows and isinstance(padding, OnnxPadding) and not cause:
         why = disagreement(windows, padding, layer.opset)
         remark = f" Runtimes differ here: {why}." if why else ""
         finding = replace(finding, message=finding.message + remark)
@@ -108,7 +108,7 @@ def _windows(search: Search, node: Node | None) -> tuple[WindowLayer | None, Win
 
 def _message(search: Search, fault: Fault, others: list[str], cause: black_box.Cause | None) -> str:
     title, ending = search.bench.title, fault.trial.ending
-    what = "it"
+    what, company = "it", ""
     if fault.is_of_opset:
         model = fault.trial.part.proto
         what = f"even one Conv at opset {opsets_of(model)['']} and IR version {model.ir_version}"
@@ -116,9 +116,9 @@ def _message(search: Search, fault: Fault, others: list[str], cause: black_box.C
         what = "the model as a whole"
     elif others:
         more = f" and {len(others) - _LISTED} more" if len(others) > _LISTED else ""
-        what = f"it together with {', '.join(map(repr, others[-_LISTED:]))}{more}"
+        company = f" together with {', '.join(map(repr, others[-_LISTED:]))}{more}"
     if ending.status != "outputs":
-        return f"{title} {_VERBS[ending.status]} {what}: {ending.words}."
+        return f"{title} {_VERBS[ending.status]} {what}{company}: {ending.words}."
     wrong = fault.trial.agreement.wrong[0]
     if cause:
         how = cause.message
@@ -130,7 +130,7 @@ def _message(search: Search, fault: Fault, others: list[str], cause: black_box.C
     else:
         how = "No more of its layers could be singled out."
     where = " when its input size is dynamic" if search.dynamic else ""
-    return f"{title} gets {what} wrong{where}. {how}"
+    return f"{title} gets {what} wrong{company}{where}. {how}"
 
 
 def _geometry(

@@ -49,9 +49,7 @@ def _fewer_channels(part: Part, shapes: list[tuple[int, ...]]) -> dict[int, int]
 
 def _smaller_sizes(part: Part, shapes: list[tuple[int, ...]]) -> dict[int, int]:
     """For each large spatial size, a small one that falls the same way on every stride."""
-    kernels = [
-        x.kernel for x in part.graph.trace([dict(zip(part.inputs, shapes, strict=True))]).at()
-    ]
+    kernels = [sized.kernel for sized in part.trace.at()]
     period, least = 1, _FEW + 1
     for kernel in filter(None, kernels):
         period *= lcm(*kernel.stride)

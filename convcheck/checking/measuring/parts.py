@@ -10,6 +10,7 @@ from pathlib import Path
 
 from onnx import GraphProto, ModelProto
 
+from convcheck.layers import Trace
 from convcheck.onnx_graph import saving
 from convcheck.onnx_graph.facts import Array, of_type, size_in_bytes, stored_bytes
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -39,6 +40,10 @@ class Part:
     @cached_property
     def graph(self) -> OnnxGraph:
         return OnnxGraph(self.proto, self.weights)
+
+    @cached_property
+    def trace(self) -> Trace:
+        return self.graph.trace([{name: self.values[name].shape for name in self.inputs}])
 
     @cached_property
     def size(self) -> int:

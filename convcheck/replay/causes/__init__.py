@@ -33,6 +33,7 @@ _GENERATORS: tuple[Callable[[Suspect], Iterator[Hypothesis]], ...] = (
     training.batch_statistics,
     training.dropout,
     merges.off_centre_sum,
+    windows.empty_last_window,
     windows.other_windows,
     windows.pad_folded_in,
     windows.no_dilation,

@@ -87,12 +87,13 @@ def softmax_axis(suspect: Suspect) -> Iterator[Hypothesis]:
     for step, operation in suspect.operations():
         if (op := operation.node.op_type) not in ("Softmax", "LogSoftmax"):
             continue
-        for axis in range(operation.input.ndim):
+        for axis in reversed(range(operation.input.ndim)):
             # Before opset 13, the axis and all those after it were taken together.
             for opset, over in ((13, f"axis {axis}"), (12, f"axis {axis} and all after it")):
                 changed = replace(operation.with_attribute("axis", axis), opset=opset)
                 message = f"The converted {op} runs over the source's {over}."
                 lone = op == "Softmax" and operation.channels_first().input.shape[axis] == 1
+                lone &= not suspect.pairing.rounds  # a grid can flatten it too
                 if lone and opset == 13:
                     message += " That has one cell, so every result is 1."
                 yield Hypothesis("softmax-axis", step, {step: changed}, message, may_flatten=lone)

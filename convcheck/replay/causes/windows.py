@@ -11,6 +11,8 @@ import numpy as np
 from convcheck import differences
 from convcheck.frameworks import BUILT_IN
 from convcheck.geometry import Ints, Kind, Windows
+from convcheck.geometry.onnx import OnnxPadding
+from convcheck.geometry.onnx_runtimes import disagreement
 from convcheck.geometry.tensorflow import SAME, VALID
 from convcheck.replay.steps import Step
 from convcheck.replay.suspect import Hypothesis, Suspect
@@ -23,6 +25,10 @@ _ZEROS = "pads with zeros, which win over negative inputs"
 def other_windows(suspect: Suspect) -> Iterator[Hypothesis]:
     for step, operation in suspect.operations():
         if ours := operation.windows:
+            if why := _departure_from_text(operation, ours):
+                message = f"The converted layer follows the ONNX text, while {why}."
+                changes = {step: operation.with_windows(ours)}
+                yield Hypothesis("runtime-dependent", step, changes, message)
             for theirs in dict.fromkeys(_candidates(suspect, step, operation, ours)):
                 rule = differences.rule_for(ours, theirs)
                 how = (
@@ -40,6 +46,30 @@ def other_windows(suspect: Suspect) -> Iterator[Hypothesis]:
                     yield Hypothesis(
                         rule or "zero-pad-max", step, changes, how, theirs if rule else None
                     )
+
+
+def _departure_from_text(operation: Operation, windows: Windows) -> str | None:
+    """Why the source's own run may not have computed these windows."""
+    padding = operation.padding
+    if operation.as_stored and isinstance(padding, OnnxPadding):
+        return disagreement(windows, padding, operation.opset)
+    return None
+
+
+def empty_last_window(suspect: Suspect) -> Iterator[Hypothesis]:
+    """One more window, which reads no input. Whatever the port puts there counts as right."""
+    for step, operation in suspect.operations():
+        ours = operation.windows
+        if not (ours and ours.kind.pools and getattr(operation.padding, "ceil_mode", False)):
+            continue
+        theirs = ours._replace(axes=tuple(axis.ceiled(clip=False) for axis in ours.axes))
+        own = suspect.value(step)
+        for target in suspect.targets if theirs != ours and not operation.channels_last else ():
+            if target.value.shape == (*own.shape[:2], *theirs.outputs):
+                value = target.value.copy()
+                value[tuple(map(slice, own.shape))] = own
+                message = "The converted layer keeps a last window that starts in the padding."
+                yield Hypothesis("ceil-mode", step, {}, message, theirs, values={step: value})
 
 
 def no_dilation(suspect: Suspect) -> Iterator[Hypothesis]:

@@ -22,6 +22,10 @@ from convcheck.runtimes.toolchains import Toolchain
 _SERVE = Path(__file__).with_name("serve.py")
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 _COMPLAINT = re.compile(r"(?i)error|fail|support|fatal|abort|assert|panic|not exist|can.?(?:no)?t")
+_TRACEBACK = re.compile(r'\W*(?:E )?\s*(?:File "|raise |Traceback)')
+_LOG_PREFIX = re.compile(
+    r"^(?:\[.*?\] ?|global |\S*:\d+:? |[EW] \w+: )+"
+)  # a time, a level, a place
 _MOST_COMPLAINTS = 2  # lines of a log
 _LOG_BYTES = 2**20  # of a log's end, in which they are looked for
 
@@ -156,7 +160,8 @@ class Worker:
             log.seek(max(0, self._log.stat().st_size - _LOG_BYTES))
             lines = log.read().decode(errors="replace").splitlines()
         said = " ".join(words.split())
-        complaints = dict.fromkeys(map(condensed, filter(_COMPLAINT.search, lines)))
+        picked = (x for x in lines if _COMPLAINT.search(x) and not _TRACEBACK.match(x))
+        complaints = dict.fromkeys(_LOG_PREFIX.sub("", condensed(line)) for line in picked)
         new = [line for line in complaints if line not in said and said not in line]
         text = "; ".join([said.rstrip("."), *new[:_MOST_COMPLAINTS]])
         return condensed(re.sub(re.escape(f"{self._scratch}{os.sep}") + r"[\w-]+[/\\]?", "", text))
