@@ -1,13 +1,17 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import fake_toolchain
 import onnx
 import pytest
+from models import SAMPLES
 from typer.testing import CliRunner
 
 from convcheck.cli.app import app
@@ -45,3 +49,26 @@ def save(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(scope="module")
+def installed_fake(tmp_path_factory):
+    with fake_toolchain.installed(tmp_path_factory.getbasetemp() / "fake-toolchain") as installed:
+        yield installed
+
+
+@pytest.fixture
+def fake(installed_fake):
+    """A toolchain with no faults yet, whose workers serve all of a file's tests."""
+    installed_fake.reset()
+    return installed_fake
+
+
+@pytest.fixture
+def tract_plugin(tmp_path_factory, monkeypatch):
+    """samples/toolchain_plugin, as pip installs it. tract itself is not installed."""
+    folder = tmp_path_factory.getbasetemp() / "tract-plugin"
+    if not folder.exists():
+        install = ["pip", "install", "-q", "--target", folder, SAMPLES / "toolchain_plugin"]
+        subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
+    monkeypatch.syspath_prepend(folder)
