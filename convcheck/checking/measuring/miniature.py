@@ -6,10 +6,20 @@ from collections.abc import Iterator, Mapping
 from math import lcm
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from google.protobuf.message import Message
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TensorShapeProto,
+    helper,
+    numpy_helper,
+)
 
 from convcheck.checking.measuring import reference
-from convcheck.checking.measuring.parts import Part, rename
+from convcheck.checking.measuring.parts import Part, empty_like, rename
 from convcheck.errors import ConvcheckError
 from convcheck.onnx_graph.facts import Array, as_type
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -21,12 +31,20 @@ from convcheck.running.inputs import seeded
 _TAKE_SETTINGS = set(
     "Resize Upsample Pad Clip Pow Range Dropout ConstantOfShape NonMaxSuppression OneHot".split()
 )
-_MOST_SETTINGS = 64  # cells of an integer constant; a larger one is a table
+_HOLD_WORDS = ("TfIdfVectorizer", "StringNormalizer")
+_MOST_SETTINGS = 64  # cells of a constant; a larger one is a table
+_CONSTANT_TYPES = {"value_float": "f4", "value_floats": "f4", "value_ints": "i8"}
+_REMARKS = set(
+    "doc_string metadata_props denotation value_info quantization_annotation"
+    " device_configurations".split()
+)
 _FEW = 8  # channels, or cells along an axis, that are not worth shrinking
 
 
 def miniatures(part: Part) -> Iterator[Part]:
     """Those that onnxruntime runs, the smallest first. The last has the part's own sizes."""
+    if any(map(_holds_what_cannot_be_seeded, _messages(part.graph.proto.graph))):
+        return
     shapes = [part.values[name].shape for name in part.inputs]
     channels = _fewer_channels(part, shapes)
     sizes = _smaller_sizes(part, shapes)
@@ -37,6 +55,23 @@ def miniatures(part: Part) -> Iterator[Part]:
                 yield _seeded_copy(part, *way)
             except ConvcheckError:  # its sizes are tied together in ways that were not kept
                 continue
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    """It, and all that it holds."""
+    yield message
+    for field, held in message.ListFields():
+        if field.message_type:
+            for each in [held] if isinstance(held, Message) else held:
+                yield from _messages(each)
+
+
+def _holds_what_cannot_be_seeded(message: Message) -> bool:
+    """A vocabulary, or the attributes in which a classical model keeps all that it learned."""
+    if isinstance(message, NodeProto):
+        words = any(each.name.startswith("value_string") for each in message.attribute)
+        return words or message.domain == "ai.onnx.ml" or message.op_type in _HOLD_WORDS
+    return isinstance(message, TensorProto) and message.data_type == TensorProto.STRING
 
 
 def _fewer_channels(part: Part, shapes: list[tuple[int, ...]]) -> dict[int, int]:
@@ -60,28 +95,26 @@ def _smaller_sizes(part: Part, shapes: list[tuple[int, ...]]) -> dict[int, int]:
 
 
 def _seeded_copy(part: Part, channels: Mapping[int, int], sizes: Mapping[int, int]) -> Part:
-    proto = ModelProto()
-    proto.CopyFrom(part.proto)
-    root = part.weights.embedded(proto).graph
+    proto = _bare_copy(part)
+    root = proto.graph
     nodes = [node for graph in graphs_in(root) for node in graph.node]
     settings = {x for node in nodes if node.op_type in _TAKE_SETTINGS for x in node.input[1:]}
-    stored = [(tensor.name, tensor) for graph in graphs_in(root) for tensor in graph.initializer]
-    for node in nodes:
-        node.ClearField("doc_string")
-        node.ClearField("metadata_props")
-        for attribute in node.attribute:
-            if attribute.name == "group":
-                attribute.i = channels.get(attribute.i, attribute.i)
-            elif node.op_type == "Constant" and attribute.HasField("t"):
-                attribute.t.ClearField("name")
-                stored.append((node.output[0], attribute.t))
-            elif node.op_type == "Constant" and node.output[0] not in settings:
-                attribute.floats[:] = seeded((len(attribute.floats),), "float32").tolist()
+    codes = {x for node in nodes if node.op_type.startswith(("Q", "Dequant")) for x in node.input}
+    stored = _constants(root)
+    for attribute in (each for node in nodes for each in node.attribute if each.name == "group"):
+        attribute.i = channels.get(attribute.i, attribute.i)
     for seed, (name, tensor) in enumerate(stored, 1):
-        if name not in settings and _is_learned(tensor):
+        is_whole = tensor.data_type in (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+        may_be_setting = name in settings or (is_whole and name not in codes)
+        if not may_be_setting or np.prod(tensor.dims) > _MOST_SETTINGS:
             shape = [channels.get(n, n) if axis < 2 else n for axis, n in enumerate(tensor.dims)]
             values = _like(numpy_helper.to_array(tensor), tuple(shape), seed)
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for sparse in [each for each in _messages(root) if isinstance(each, SparseTensorProto)]:
+        own = numpy_helper.to_array(sparse.values)
+        values = _like(own, own.shape, seed=0)
+        sparse.values.CopyFrom(numpy_helper.from_array(values, sparse.values.name))
+        sparse.indices.CopyFrom(numpy_helper.from_array(np.arange(own.size, dtype=np.int64)))
     feeds = {}
     for seed, name in enumerate(part.inputs, len(stored) + 1):
         x = part.values[name]
@@ -89,17 +122,50 @@ def _seeded_copy(part: Part, channels: Mapping[int, int], sizes: Mapping[int, in
             (sizes if at > 1 else channels if at else {}).get(n, n) for at, n in enumerate(x.shape)
         ]
         feeds[name] = _like(x, tuple(shape), seed)
-    for graph in graphs_in(root):
-        graph.ClearField("value_info")
-        graph.ClearField("doc_string")
-        graph.name = "reproducer"
     names = rename(root, "")
     return _described(proto, {names[name]: x for name, x in feeds.items()})
 
 
-def _is_learned(tensor: TensorProto) -> bool:
-    is_whole = tensor.data_type in (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
-    return not is_whole or bool(np.prod(tensor.dims) > _MOST_SETTINGS)
+def _bare_copy(part: Part) -> ModelProto:
+    """With its functions inlined, and no text but operators' settings and tensors' names."""
+    inlined = part.graph.proto
+    proto = empty_like(inlined)
+    proto.ClearField("functions")
+    proto.graph.CopyFrom(inlined.graph)
+    domains = {"", "ai.onnx"}
+    for message in [*_messages(part.weights.embedded(proto).graph)]:
+        for field in _REMARKS.intersection(message.DESCRIPTOR.fields_by_name):
+            message.ClearField(field)
+        if isinstance(message, GraphProto):
+            message.name = "reproducer"
+        elif isinstance(message, TensorShapeProto.Dimension) and message.HasField("dim_param"):
+            message.dim_param = ""
+        elif isinstance(message, NodeProto):
+            domains.add(message.domain)
+            for attribute in message.attribute:
+                if attribute.HasField("t"):
+                    attribute.t.ClearField("name")
+                if attribute.HasField("sparse_tensor"):
+                    attribute.sparse_tensor.values.ClearField("name")
+    proto.ClearField("opset_import")
+    proto.opset_import.extend(each for each in inlined.opset_import if each.domain in domains)
+    return proto
+
+
+def _constants(root: GraphProto) -> list[tuple[str, TensorProto]]:
+    """The dense ones, by name. A Constant that lists its numbers gets a tensor instead."""
+    found = []
+    for graph in graphs_in(root):
+        found += [(tensor.name, tensor) for tensor in graph.initializer]
+        for node in (node for node in graph.node if node.op_type == "Constant"):
+            for attribute in node.attribute:
+                if dtype := _CONSTANT_TYPES.get(attribute.name):
+                    values = np.array(helper.get_attribute_value(attribute), dtype)
+                    tensor = numpy_helper.from_array(values)
+                    attribute.CopyFrom(helper.make_attribute("value", tensor))
+                if attribute.HasField("t"):
+                    found.append((node.output[0], attribute.t))
+    return found
 
 
 def _like(own: Array, shape: tuple[int, ...], seed: int) -> Array:
@@ -117,7 +183,6 @@ def _described(proto: ModelProto, feeds: Mapping[str, Array]) -> Part:
     stored = {tensor.name: tensor for tensor in graph.initializer}
     values = reference.run(OnnxGraph(proto, Weights()), feeds)
     for value in (*graph.input, *graph.output):
-        value.ClearField("doc_string")
         shape = stored[value.name].dims if value.name in stored else values[value.name].shape
         dims = value.type.tensor_type.shape.dim
         if len(dims) != len(shape):

@@ -36,8 +36,8 @@ class Reproducers:
             self._written[likeness] = trial and str(self._save(search.bench, trial, finding))
         if self._written[likeness] is None:
             self.notes.append(
-                f"'{finding.layer}' has no reproducer, as {search.bench.title} does not fail on it"
-                " with seeded weights and input."
+                f"'{finding.layer}' has no reproducer, as no copy of it with seeded weights and"
+                f" input fails in {search.bench.title}."
                 if fault.layers
                 else "There is no reproducer for a fault of the whole model."
             )
