@@ -92,7 +92,7 @@ class Workers:
         named = named or os.environ.get(variable)
         if not named:
             return sys.executable
-        found = shutil.which(Path(named).expanduser())
+        found = shutil.which(os.path.expanduser(named))  # noqa: PTH111  # a Path drops "./"
         if found is None:
             raise NotInstalled(f"the Python for {toolchain.family}, {named}, is not a program")
         return str(Path(found).absolute())  # a virtual environment's is a link, and must stay one

@@ -88,7 +88,7 @@ class Worker:
         self.stop()
         title, install = self.toolchain.title, self.toolchain.install
         words = condensed(reply["error"]) if reply else self._last_words().words
-        if reply and not reply["missing"]:
+        if not (reply and reply["missing"]):
             raise NotInstalled(f"{title} cannot be used under {self._python}: {words}")
         raise NotInstalled(
             f"{title} is not installed for {self._python} ({words}). Install it with `{install}`,"

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import queue
 import runpy
 import shutil
 import signal
@@ -16,7 +15,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 _TIMED_SECONDS = 1.0  # spent on repeating a run, if its time is asked for
 _FEWEST_TIMED, _MOST_TIMED = 3, 100  # runs
@@ -24,11 +23,10 @@ _FEWEST_TIMED, _MOST_TIMED = 3, 100  # runs
 
 def main(adapter_file: str, *option: str) -> None:
     # Toolchains print from C, and some read their input, so the protocol moves out of their way.
-    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
+    requests, answers = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    jobs: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, jobs, Path.cwd()), daemon=True).start()
+    jobs, replies = os.fdopen(_watched(requests, answers)), os.fdopen(answers, "w", buffering=1)
     try:
         adapter = runpy.run_path(adapter_file)
         version = str(adapter["version"](*option))
@@ -39,8 +37,8 @@ def main(adapter_file: str, *option: str) -> None:
         )
         return
     print(json.dumps({"version": version}), file=replies)
-    while True:
-        job, home = json.loads(jobs.get()), Path.cwd()
+    for line in jobs:
+        job, home = json.loads(line), Path.cwd()
         os.chdir(job["folder"])
         try:
             reply = {"seconds": _do(job, adapter, option)}
@@ -51,14 +49,35 @@ def main(adapter_file: str, *option: str) -> None:
         print(json.dumps(reply), file=replies)
 
 
-def _listen(requests: TextIO, jobs: queue.SimpleQueue[str], scratch: Path) -> None:
-    """The input ends only if convcheck was killed outright. Nothing must outlive it then."""
-    for line in requests:
-        jobs.put(line)
-    shutil.rmtree(scratch, ignore_errors=True)
-    if hasattr(os, "killpg"):
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
+def _watched(requests: int, answers: int) -> int:
+    """A pipe with the same requests. They end only if convcheck was killed outright.
+
+    Nothing must outlive it then. A process keeps that watch where it can, as a toolchain that
+    hangs in C may never let a thread run.
+    """
+    reader, writer = os.pipe()
+    worker, scratch = os.getpid(), Path.cwd()
+
+    def watch() -> None:
+        try:
+            with os.fdopen(writer, "wb", closefd=False) as pipe:
+                while chunk := os.read(requests, 2**16):
+                    pipe.write(chunk)
+                    pipe.flush()
+            if os.getppid() == worker:
+                os.kill(worker, signal.SIGKILL)  # first, or it might write more files
+            shutil.rmtree(scratch, ignore_errors=True)
+            if hasattr(os, "killpg"):
+                os.killpg(0, signal.SIGKILL)
+        finally:
+            os._exit(1)
+
+    if not hasattr(os, "fork"):
+        threading.Thread(target=watch, daemon=True).start()
+    elif os.fork() == 0:
+        os.close(answers)  # whose end tells convcheck of a crash
+        watch()  # it keeps `reader` open, so that no write fails if the worker has crashed
+    return reader
 
 
 def _do(job: dict[str, Any], adapter: dict[str, Any], option: tuple[str, ...]) -> float | None:
