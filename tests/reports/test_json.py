@@ -68,6 +68,7 @@ def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli):
         cli(STEM, ANY_SIZE, SAMPLES / "absent.onnx", *as_json).json,
         cli(STEM, "--ignore", "ceil-mode", *as_json).json,
         cli("shapes", STEM, *as_json).json,
+        cli(STEM, "--target", "onnxruntime", *as_json).json,
     ]
     assert_described("check", documents)
 
