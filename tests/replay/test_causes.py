@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from models import SHARED, model, needs_shared, node, normal, run
+from models import SHARED, model, needs_shared, node, normal, run, single
 from onnx import helper, numpy_helper
 from small_ports import CHANNELS, around, faults, message
 
@@ -80,6 +80,44 @@ def test_a_missing_bias():
 def test_a_softmax_over_another_axis():
     source, port = (around(node("Softmax", "stem", "soft", axis=axis)) for axis in (1, -1))
     assert faults(source, port) == [("soft", "softmax-axis")]
+
+
+def test_a_softmax_over_one_cell():
+    layers = node("GlobalAveragePool", "stem", "mean"), node("Softmax", "mean", "soft")
+    source, port = (around(*layers, opset=opset) for opset in (11, 13))
+    assert faults(source, port) == [("soft", "softmax-axis")]
+    assert "every result is 1" in message(source, port)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [([1] * 4, [1] * 4), ([2] * 4, [2, 2, 0, 0])],
+    ids=["with the same pads", "with the same shape"],
+)
+def test_a_dilation_that_is_ignored(ours, theirs):
+    source, port = (
+        around(node("MaxPool", "stem", "pool", kernel_shape=[3, 3], dilations=[d, d], pads=pads))
+        for d, pads in ((2, ours), (1, theirs))
+    )
+    assert faults(source, port) == [("pool", "dilation-ignored")]
+
+
+@pytest.mark.parametrize("filling", [-7, -1e30])
+def test_a_kept_last_window_that_reads_no_input(filling):
+    source = single("MaxPool", 5, 2, 2, 1, opset=22, ceil_mode=1)
+    pool = node("MaxPool", "padded", "y", kernel_shape=[2, 2], strides=[2, 2])
+    constants = {"pads": np.int64([0, 0, 1, 1, 0, 0, 2, 2]), "filling": np.float32(filling)}
+    port = model([node("Pad", "x,pads,filling", "padded"), pool], [1, 2, 5, 5], constants)
+    assert faults(source, port) == [("y", "ceil-mode")]
+    assert "last window" in message(source, port)
+
+
+def test_a_port_that_follows_the_onnx_text_where_onnxruntime_does_not():
+    """SAME pads a 3x3 kernel with dilation 2 by 2 on each side; onnxruntime pads it by 1."""
+    source = single("MaxPool", 9, 3, auto_pad="SAME_UPPER", dilations=[2, 2])
+    port = single("MaxPool", 9, 3, pads=2, dilations=[2, 2])
+    assert faults(source, port) == [("y", "runtime-dependent")]
+    assert "follows the ONNX text" in message(source, port)
 
 
 def test_batch_statistics_on_either_side():
