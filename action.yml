@@ -1,5 +1,5 @@
 name: convcheck
-description: Fail on Conv and Pool layers that would drift in another framework
+description: Fail on layers that would drift in another framework, or that a toolchain gets wrong
 branding:
   icon: grid
   color: blue
@@ -9,7 +9,7 @@ inputs:
     description: Models or folders, one to a line
     default: .
   targets:
-    description: Frameworks to judge, separated by spaces
+    description: Frameworks and toolchains to judge, separated by spaces
     default: ""
   baseline:
     description: A baseline file; only findings that are not in it fail
@@ -19,6 +19,12 @@ inputs:
     default: ""
   extras:
     description: Extras to install, such as tflite
+    default: ""
+  packages:
+    description: Toolchains or plugins to install beside convcheck, such as openvino; separated by spaces
+    default: ""
+  toolchain-pythons:
+    description: NAME=INTERPRETER for each toolchain that is installed elsewhere, one to a line
     default: ""
   python:
     description: The interpreter to install into, 3.11 or later
@@ -40,11 +46,15 @@ runs:
       env:
         PYTHON: ${{ inputs.python }}
         EXTRAS: ${{ inputs.extras }}
+        PACKAGES: ${{ inputs.packages }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/convcheck"
         bin="$RUNNER_TEMP/convcheck/bin"
         [ -d "$bin" ] || bin="$RUNNER_TEMP/convcheck/Scripts"
-        "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+        set -f
+        wanted=("$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}")
+        for package in $PACKAGES; do wanted+=("$package"); done
+        "$bin/python" -m pip install --quiet "${wanted[@]}"
 
     - name: Check models
       id: check
@@ -53,19 +63,22 @@ runs:
         PATHS: ${{ inputs.paths }}
         TARGETS: ${{ inputs.targets }}
         BASELINE: ${{ inputs.baseline }}
+        PYTHONS: ${{ inputs.toolchain-pythons }}
         ARGS: ${{ inputs.args }}
       run: |
-        PATH="$RUNNER_TEMP/convcheck/bin:$RUNNER_TEMP/convcheck/Scripts:$PATH"
+        # Found first and not put on PATH, where its python3 would hide a toolchain's.
+        convcheck="$(PATH="$RUNNER_TEMP/convcheck/bin:$RUNNER_TEMP/convcheck/Scripts:$PATH" command -v convcheck)"
         out="$(mktemp -d "$RUNNER_TEMP/convcheck-XXXXXX")/report"
         set -f
         options=(--format github --also "sarif=$out.sarif" --also "html=$out.html" --also "markdown=$out.md")
         for word in $ARGS; do options+=("$word"); done
         for target in $TARGETS; do options+=(--target "$target"); done
+        while IFS= read -r pair; do [ -z "$pair" ] || options+=(--python "$pair"); done <<< "$PYTHONS"
         [ -z "$BASELINE" ] || options+=(--baseline "$BASELINE")
         options+=(--)
         while IFS= read -r path; do [ -z "$path" ] || options+=("$path"); done <<< "$PATHS"
         printf 'sarif-file=%s\nhtml-file=%s\n' "$out.sarif" "$out.html" >> "$GITHUB_OUTPUT"
         status=0
-        convcheck check "${options[@]}" || status=$?
+        "$convcheck" check "${options[@]}" || status=$?
         [ ! -f "$out.md" ] || cat "$out.md" >> "$GITHUB_STEP_SUMMARY"
         exit "$status"

@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+from fake_toolchain import chain
 from models import ROOT, SAMPLES, single
 
 from convcheck.testing import assert_portable
@@ -49,6 +51,36 @@ def test_assert_portable():
         assert_portable(drifting)
     assert assert_portable(drifting, ignore=["asymmetric-padding:y"]).ignored
     assert assert_portable(drifting, targets=["pytorch"]).layers
+
+
+def test_pytest_measures_every_model_in_the_same_workers(pytester, fake):
+    for at, op in enumerate(("Relu", "Tanh", "Elu")):
+        onnx.save(chain(op), pytester.path / f"{at}.onnx")
+    fake.does(wrong="Tanh")
+    options = "--convcheck", "--convcheck-target=fake"
+    result = pytester.runpytest_subprocess(*options, f"--convcheck-python=fake={sys.executable}")
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["*toolchain-drift* tanh0: Tanh"])
+    assert len(fake.log("started")) == 1
+    result = pytester.runpytest_subprocess(*options, "--convcheck-python=fake=absent")
+    result.assert_outcomes(failed=3)
+    result.stdout.fnmatch_lines(["*absent, is not a program*"])
+
+
+def test_assert_portable_in_a_toolchain(fake):
+    fake.does(wrong="Tanh")
+    built, options = chain("Relu", "Tanh"), {"targets": ["fake"], "workers": fake.workers}
+    with pytest.raises(AssertionError, match=r"toolchain-drift\] tanh1"):
+        assert_portable(built, **options)
+    assert assert_portable(built, ignore=["toolchain-drift:tanh*"], **options).ignored
+
+
+def test_the_example_toolchain_is_installed_and_listed(cli, tract_plugin, monkeypatch):
+    monkeypatch.setattr("convcheck.runtimes.toolchains.BUILT_IN", ())  # each costs a process
+    listed = {each["name"]: each for each in cli("targets", "--format=json").json["targets"]}
+    tract = listed["tract"]
+    assert tract["kind"] == "toolchain"
+    assert tract["version"] if tract["installed"] else tract["install"] == "pip install tract"
 
 
 def test_the_example_framework_is_installed_and_used(tmp_path):
@@ -107,32 +139,62 @@ def test_the_pre_commit_hook(tmp_path):
         assert (done.returncode, word in done.stdout) == (code, True), done.stdout
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-def test_the_actions_check_step(tmp_path):
+def action_step(at, folder, **variables):
+    """Run one step of the Action as GitHub would, with these inputs and no others."""
     yaml = pytest.importorskip("yaml", reason="needs the dev extra")
-    step = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"][-1]
-    shutil.copy(SAMPLES / "resnet_stem.onnx", tmp_path / "my model.onnx")
-    environment = (
-        os.environ
-        | dict.fromkeys(step["env"], "")
-        | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PATHS": f"my model.onnx\n{SAMPLES / 'clean.onnx'}\n",
-            "TARGETS": "tensorflow pytorch",
-            "ARGS": "--ignore ceil-mode:*",
-            "RUNNER_TEMP": str(tmp_path),
-            "GITHUB_OUTPUT": "outputs",
-            "GITHUB_STEP_SUMMARY": "summary",
-        }
-    )
-    done = subprocess.run(
+    if not shutil.which("bash"):
+        pytest.skip("needs bash")
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    step = action["runs"]["steps"][at]
+    inputs = {f"${{{{ inputs.{name} }}}}" for name in action["inputs"]}
+    assert inputs.issuperset(step["env"].values()) and variables.keys() <= step["env"].keys()
+    runner = {
+        "PATH": os.pathsep.join(
+            map(str, [folder, Path(sys.executable).parent, os.environ["PATH"]])
+        ),
+        "RUNNER_TEMP": str(folder),
+        "GITHUB_ACTION_PATH": str(ROOT),
+        "GITHUB_OUTPUT": "outputs",
+        "GITHUB_STEP_SUMMARY": "summary",
+    }
+    return subprocess.run(
         ["bash", "-eo", "pipefail", "-c", step["run"]],
-        cwd=tmp_path,
-        env=environment,
+        cwd=folder,
+        env=os.environ | dict.fromkeys(step["env"], "") | runner | variables,
         capture_output=True,
         text=True,
+    )
+
+
+def program(path, line):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+
+
+def test_the_actions_check_step(tmp_path):
+    shutil.copy(SAMPLES / "resnet_stem.onnx", tmp_path / "my model.onnx")
+    paths = f"my model.onnx\n{SAMPLES / 'clean.onnx'}\n"
+    done = action_step(
+        -1, tmp_path, PATHS=paths, TARGETS="tensorflow pytorch", ARGS="--ignore ceil-mode:*"
     )
     outputs = dict(line.split("=") for line in (tmp_path / "outputs").read_text().splitlines())
     assert (done.returncode, done.stdout.count("::error file=my model.onnx")) == (1, 1)
     assert "convcheck: failed" in (tmp_path / "summary").read_text()
     assert len(json.loads(Path(outputs["sarif-file"]).read_text())["runs"][0]["results"]) == 1
+
+
+def test_the_action_installs_packages_beside_convcheck(tmp_path):
+    program(tmp_path / "convcheck/bin/python", 'printf "%s\\n" "$@"')
+    done = action_step(0, tmp_path, PYTHON="true", PACKAGES="openvino>=2026 *\nmnn")
+    assert done.stdout.splitlines()[-4:] == [str(ROOT), "openvino>=2026", "*", "mnn"]
+
+
+def test_the_action_runs_a_toolchain_under_the_jobs_python_and_not_its_own(tmp_path, fake, save):
+    fake.does(wrong="Relu")
+    program(tmp_path / "convcheck/bin/python3", "exit 9")
+    program(tmp_path / "python3", f'touch "{tmp_path}/used"; exec "{sys.executable}" "$@"')
+    path = str(save(chain("Relu")))
+    done = action_step(-1, tmp_path, PATHS=path, TARGETS="fake", PYTHONS="fake=python3\n")
+    assert (done.returncode, done.stdout.count("title=toolchain-drift")) == (1, 1), done.stderr
+    assert (tmp_path / "used").exists() and "Fake 1.0" in (tmp_path / "summary").read_text()

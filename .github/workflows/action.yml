@@ -11,7 +11,8 @@ jobs:
         uses: ./
         with:
           paths: samples/clean.onnx
-          targets: tensorflow pytorch
+          targets: tensorflow pytorch onnxruntime opencv
+          packages: opencv-python-headless
       - run: test -s "$SARIF"
         env:
           SARIF: ${{ steps.convcheck.outputs.sarif-file }}
