@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from models import ROOT, SAMPLES
 
+from convcheck.runtimes import toolchains
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -71,6 +73,17 @@ def test_the_rules_page_is_what_the_registry_gives():
 @pytest.mark.parametrize("name", ["convcheck_example_npu.py", "pyproject.toml"])
 def test_the_plugin_shown_is_the_one_that_is_tested(name):
     assert read(SAMPLES / "plugin" / name) in read("docs/api.md")
+
+
+@pytest.mark.parametrize("name", ["convcheck_tract.py", "pyproject.toml"])
+def test_the_toolchain_shown_is_the_one_that_is_tested(name):
+    assert read(SAMPLES / "toolchain_plugin" / name) in read("docs/toolchains.md")
+
+
+@pytest.mark.parametrize("name", toolchains.BUILT_IN)
+def test_each_toolchain_is_listed_with_the_install_line_that_the_program_gives(name):
+    (row,) = re.findall(rf"^\| `{name}` \|.*install.*", read("docs/toolchains.md"), re.MULTILINE)
+    assert f"`{toolchains.toolchain(name).install}`" in row
 
 
 def test_ci_runs_the_readmes_test_command():
