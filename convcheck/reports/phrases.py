@@ -129,8 +129,8 @@ def drift(result: Drift, model: ModelResult) -> str:
 def toolchain_run(run: ToolchainRun, model: ModelResult) -> str:
     """What the whole model did in one toolchain."""
     outcome = _FATES.get(run.status, run.status)
-    if run.status == "right" and run.relative_error:
-        outcome += f", to within {run.relative_error:.1e} of the largest value"
+    if run.status == "right":
+        outcome += f", max error {run.max_abs_error or 0:.2g}"
     elif run.status == "wrong" and run.max_abs_error is not None:
         outcome += f", {error_size(run.max_abs_error, run.relative_error)}"
     elif run.status == "wrong":

@@ -10,7 +10,7 @@ import numpy as np
 
 from convcheck.checking.measuring import flow
 from convcheck.checking.measuring.parts import Part
-from convcheck.checking.measuring.shaking import shaken
+from convcheck.checking.measuring.shaking import Rounding, shaken
 from convcheck.errors import CannotRun
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import Alignment, alignments
@@ -41,7 +41,7 @@ class Agreement(NamedTuple):
 
 
 def judge(
-    part: Part, outputs: Mapping[str, Array], precision: str, moves_channels: bool
+    part: Part, outputs: Mapping[str, Array], rounding: Rounding, moves_channels: bool
 ) -> Agreement:
     """The reference is shaken only if some output is not plainly equal, and only until it is."""
     drawn = (y for node in flow.random_nodes(part.graph) for y in node.outputs)
@@ -57,7 +57,7 @@ def judge(
         if all(pair.beyond_doubt for pair in differing):
             break
         try:
-            other = shaken(part, precision, seed)
+            other = shaken(part, rounding, seed)
         except CannotRun:  # such as an index that the noise has put out of range
             continue
         for pair in differing:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from convcheck import limits
 from convcheck.checking.measuring import agreement, reference
 from convcheck.checking.measuring.agreement import Agreement
 from convcheck.checking.measuring.parts import Part, empty_like, side_by_side
+from convcheck.checking.measuring.shaking import CONVOLUTIONS, Rounding
 from convcheck.errors import NotInstalled
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -82,14 +84,25 @@ class Bench:
         return trial
 
     def _outputs_of_control(self, plain: Part) -> list[Array]:
-        ending, outputs = self._job(plain, "a plain layer")
+        ending, outputs = self.job(plain, "a plain layer")
         if ending.status != "outputs":
             raise NotInstalled(f"{self.title} cannot run even one plain Conv: {ending.words}")
         return outputs
 
-    def run(self, part: Part, what: str, *, timed: bool = False) -> Trial:
+    def run(
+        self, part: Part, what: str, rounding: Rounding | None = None, *, timed: bool = False
+    ) -> Trial:
         """`what` says what the part is, for the progress bar."""
-        return self._judged(part, *self._job(part, what, timed))
+        return self.judged(part, *self.job(part, what, timed), rounding)
+
+    def rounding_in(self, layers: Iterable[Trial]) -> Rounding:
+        """As these single layers show it. A whole model is then allowed no more than that."""
+        errors = (
+            trial.agreement.relative or 0
+            for trial in layers
+            if not trial.rule and trial.part.proto.graph.node[-1].op_type in CONVOLUTIONS
+        )
+        return Rounding(self.precision, max(errors, default=math.inf))
 
     def run_each(self, parts: Sequence[Part]) -> list[Trial]:
         """Many to a job. Where one is refused, its parts are halved until each has its answer."""
@@ -98,24 +111,29 @@ class Bench:
 
     def _together(self, parts: Sequence[Part]) -> list[Trial]:
         what = f"{len(parts)} layers, each by itself" if len(parts) > 1 else "one layer"
-        ending, outputs = self._job(side_by_side(parts), what)
+        ending, outputs = self.job(side_by_side(parts), what)
         if ending.status != "outputs" and len(parts) > 1:
             halves = self.workers.map(self._together, _halves(parts))
             return [trial for half in halves for trial in half]
         given = iter(outputs)
         return [
-            self._judged(part, ending, [y for _, y in zip(part.outputs, given, strict=False)])
+            self.judged(part, ending, [y for _, y in zip(part.outputs, given, strict=False)])
             for part in parts
         ]
 
-    def _judged(self, part: Part, ending: Ending, outputs: Sequence[Array]) -> Trial:
+    def judged(
+        self, part: Part, ending: Ending, outputs: Sequence[Array], rounding: Rounding | None = None
+    ) -> Trial:
         if ending.status != "outputs":
             return Trial(part, ending)
         named = dict(zip(part.outputs, outputs, strict=True))
-        found = agreement.judge(part, named, self.precision, self.toolchain.moves_channels)
+        rounding = rounding or Rounding(self.precision)
+        found = agreement.judge(part, named, rounding, self.toolchain.moves_channels)
         return Trial(part, ending, found)
 
-    def _job(self, part: Part, what: str, timed: bool = False) -> tuple[Ending, list[Array]]:
+    def job(self, part: Part, what: str, timed: bool = False) -> tuple[Ending, list[Array]]:
+        """How it ended and its outputs, not yet judged."""
+
         def write(folder: Path) -> None:
             self.workers.on_job(f"{self.toolchain.title}: {what}")
             part.save(folder / "model.onnx")

@@ -16,6 +16,7 @@ from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.measuring.reproducer import Reproducers
 from convcheck.errors import CannotRun
 from convcheck.layers import Shapes, spell
+from convcheck.replay.steps import is_constant
 from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
@@ -152,15 +153,21 @@ def _cuts(sizes: AllSizes, bench: Bench) -> Iterator[Finding]:
 
 
 def _notes(search: Search) -> Iterator[str]:
-    title = search.bench.title
+    title, precision = search.bench.title, search.bench.precision
     yield from search.notes
     if unsure := search.whole.agreement.unsure:
         yield (
             f"{title} is not judged by the output {', '.join(map(repr, unsure))}, which is no array"
             " of numbers, or which rounding or chance alone can change altogether."
         )
-    error, usual = search.whole.agreement.relative or 0, _MAGNIFIED * SHAKE[search.bench.precision]
-    if error > usual and not search.faults:
+    whole = search.whole
+    outputs = (whole.part.values.get(name) for name in whole.part.outputs)
+    if not whole.rule and all(y is not None and y.size > 1 and is_constant(y) for y in outputs):
+        yield (
+            "Its outputs show nothing on this input, so layers that fail only together would be"
+            " missed; give a real one with --data."
+        )
+    elif not search.faults and (whole.agreement.relative or 0) > _MAGNIFIED * SHAKE[precision]:
         yield (
             f"Each layer is right in {title}, and the model magnifies their rounding on this input:"
             " onnxruntime's own outputs move as far when its tensors are rounded otherwise."

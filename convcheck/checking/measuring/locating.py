@@ -7,7 +7,6 @@ from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from convcheck.checking.measuring import flow
 from convcheck.checking.measuring.bench import Bench, Trial
 from convcheck.checking.measuring.subject import Subject
 from convcheck.onnx_graph.nodes import Node
@@ -38,20 +37,22 @@ class Search:
         self.bench, self.subject = bench, subject
         self.faults: list[Fault] = []
         self.notes: list[str] = []
+        self.runs_dynamic = bench.toolchain.dynamic and subject.is_dynamic  # as a whole
         self.dynamic = False  # whether parts must keep their sizes open to show the fault
         self.unmeasured: set[Node] = set()  # layers that could not be run by themselves
         self._trials: dict[tuple[frozenset[Node], Node | None], Trial | None] = {}
-        self._random = set(flow.random_nodes(subject.graph))
-        layers = subject.layers
-        if len(layers) == 1:
-            self.whole = self._run_whole()
-            failed = self.whole.rule and not self._opset_is_refused()
-            self.faults += [Fault(tuple(layers), self.whole)] if failed else []
-            return
-        # As a rule the whole model converts, so the first layers need not wait for it.
-        self._kinds = self._distinct_layers()
-        self.whole, first = bench.workers.both(self._run_whole, self._run_first_of_each_kind)
+        self._kinds = self._distinct_layers() if len(subject.layers) > 1 else []
+        # As a rule the whole model converts, so its layers need not wait for it.
+        whole = subject.whole(dynamic=self.runs_dynamic)
+        ran, first = bench.workers.both(
+            partial(bench.job, whole, "the whole model"), self._run_first_of_each_kind
+        )
+        self.rounding = bench.rounding_in(first.values())
+        self.whole = self._fixed_if_need_be(bench.judged(whole, *ran, self.rounding))
         if self.whole.rule and self._opset_is_refused():
+            return
+        if len(subject.layers) == 1:
+            self.faults += [Fault(tuple(subject.layers), self.whole)] if self.whole.rule else []
             return
         self._confirm(self._suspects(self._run_first_of_each_kind() if self.dynamic else first))
         self._search_the_rest()
@@ -62,19 +63,18 @@ class Search:
             self.subject.position[fault.layers[-1]] if fault.layers else len(self.subject.position)
         )
 
-    def _run_whole(self) -> Trial:
-        """As it is, and with its sizes fixed only if the toolchain needs that."""
-        bench, subject = self.bench, self.subject
-        stays_open = bench.toolchain.dynamic and subject.is_dynamic
-        trial = bench.run(subject.whole(stays_open), "the whole model")
-        if not (stays_open and trial.rule):
-            return trial
-        fixed = bench.run(subject.whole(dynamic=False), "the whole model, at a fixed size")
-        if trial.rule == DRIFT:
+    def _fixed_if_need_be(self, whole: Trial) -> Trial:
+        """A toolchain may take the model only once its sizes are fixed, which is no fault."""
+        bench = self.bench
+        if not (self.runs_dynamic and whole.rule):
+            return whole
+        fixed = bench.run(self.subject.whole(dynamic=False), "the whole model", self.rounding)
+        if whole.rule == DRIFT:
             self.dynamic = fixed.rule != DRIFT
-            return trial
+            return whole
+        self.runs_dynamic = False
         if fixed.rule != REFUSAL:
-            self.notes.append(f"{bench.title} takes it only at a fixed size: {trial.ending.words}.")
+            self.notes.append(f"{bench.title} takes it only at a fixed size: {whole.ending.words}.")
         return fixed
 
     def _opset_is_refused(self) -> bool:
@@ -89,7 +89,9 @@ class Search:
         """Like layers together, and those of one operator side by side."""
         subject, kinds = self.subject, dict[Hashable, list[Group]]()
         layers = set(subject.layers)
-        groups: list[Group] = [(node,) for node in subject.layers if node not in self._random]
+        groups: list[Group] = [
+            (node,) for node in subject.layers if node not in self.subject.random
+        ]
         # Padding belongs to the layer that reads it, and converters treat the two as one.
         pads = (node for node in subject.layers if node.op == "Pad")
         groups += [(pad, x) for pad in pads for x in subject.readers(pad)[:1] if x in layers]
@@ -149,14 +151,14 @@ class Search:
 
     def _search_the_rest(self) -> None:
         """Whatever fails once the known faults are taken out is one more."""
-        if self._random and not self.whole.rule:
+        if self.subject.random and not self.whole.rule:
             self.notes.append("It draws random numbers; the layers that do were left out.")
         elif not self.whole.rule:
             return
         for turn in range(_MOST_SEARCHES + 1):
             rest = self._unblamed(self.faults)
             explained = any(fault.trial.rule == self.whole.rule for fault in self.faults)
-            trial = self._trial(rest) if self.faults or self._random else self.whole
+            trial = self._trial(rest) if self.faults or self.subject.random else self.whole
             # In a model that converts, a refusal comes from the cuts.
             if trial is None or trial.rule not in (DRIFT, self.whole.rule) or not trial.rule:
                 self.faults += [] if explained or not self.whole.rule else [Fault((), self.whole)]
@@ -196,7 +198,7 @@ class Search:
         return best
 
     def _unblamed(self, faults: Collection[Fault]) -> list[Node]:
-        blamed = self._random.union(*(fault.layers for fault in faults))
+        blamed = self.subject.random.union(*(fault.layers for fault in faults))
         return [node for node in self.subject.layers if node not in blamed]
 
     def _trial(self, layers: Collection[Node], last: Node | None = None) -> Trial | None:
@@ -206,5 +208,6 @@ class Search:
         key = frozenset(layers), last
         if key not in self._trials:
             part = self.subject.part(layers, last, dynamic=self.dynamic)
-            self._trials[key] = self.bench.run(part, f"{len(layers)} layers") if part else None
+            what = f"{len(layers)} of its layers"
+            self._trials[key] = self.bench.run(part, what, self.rounding) if part else None
         return self._trials[key]

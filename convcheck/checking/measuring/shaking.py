@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from convcheck.checking.measuring import flow, reference
 from convcheck.checking.measuring.parts import Part
 from convcheck.onnx_graph.facts import Array
-from convcheck.running.noise import APPROXIMATED, SHAKE, SHAKE_IN_STEPS, SMALLEST
+from convcheck.running.noise import APPROXIMATED, CONVOLUTION, SHAKE, SHAKE_IN_STEPS, SMALLEST
 
 _DRAWN = 65_521  # numbers, which are then repeated; a prime, so that no axis sees a pattern
+_LARGEST_DRAWN = 4  # standard deviations, about
+CONVOLUTIONS = ("Conv", "ConvTranspose")
 _SATURATING = ("Sigmoid", "Tanh", "Erf", "Softmax", "Gelu", "Softplus", "Elu", "Selu", "Mish")
 
 
-def shaken(part: Part, precision: str, seed: int) -> reference.Tensors:
-    """Its outputs in one such run, for a toolchain of that precision. Raises CannotRun."""
+class Rounding(NamedTuple):
+    """How a toolchain rounds."""
+
+    precision: str
+    # The largest relative error that its convolutions were seen to have, if they have been run.
+    of_convolutions: float = math.inf
+
+
+def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
+    """Its outputs in one such run. Raises CannotRun."""
+    precision = rounding.precision
     graph, rng = part.graph, np.random.default_rng(seed)
     from_values = flow.from_values(graph)
 
@@ -39,6 +52,10 @@ def shaken(part: Part, precision: str, seed: int) -> reference.Tensors:
         channels = noise((*x.shape[:2], *[1] * (x.ndim - 2)))
         with np.errstate(all="ignore"):
             moved = x * (1 + SHAKE[kind] * (noise(x.shape) + channels / 2))
+            if op in CONVOLUTIONS:
+                error = min(CONVOLUTION.get(x.dtype.name, 0), rounding.of_convolutions)
+                largest = np.abs(x).max(tuple(range(2, x.ndim)), keepdims=True)
+                moved += error / _LARGEST_DRAWN * largest * noise(x.shape)
             if op in _SATURATING or kind == "float16":
                 moved += (APPROXIMATED if op in _SATURATING else SMALLEST[kind]) * noise(x.shape)
             return np.asarray(moved, x.dtype)

@@ -16,6 +16,7 @@ from convcheck.onnx_graph.facts import Array, as_type
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, graphs_in
 
+_DO_NOTHING = ("Identity", "Dropout")  # converters drop them, and fail if that leaves no node
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer had to be an input too
 
 
@@ -45,6 +46,7 @@ class Subject:
         for node in (node for node in root.nodes if node in needed):
             for name in node.reads():
                 self._readers.setdefault(name, []).append(node)
+        self.random = set(flow.random_nodes(graph))
         self._from_values = flow.from_values(graph)
         computed = flow.following(root, self._from_values) - feeds.keys()
         wanted = filter(self._is_worth_handing_over, computed & self._readers.keys())
@@ -61,9 +63,11 @@ class Subject:
 
     def _is_cut(self, name: str) -> bool:
         """Whether a part can start or end at this tensor."""
-        fact = self.values.facts.get(name)
-        empty = fact is not None and name in self._from_values and 0 in (fact.shape or ())
-        return fact is not None and (name in self.shapes or not empty)
+        fact, maker = self.values.facts.get(name), self.graph.root.producers.get(name)
+        if fact is None or maker is None:
+            return fact is not None
+        is_empty = name in self._from_values and 0 in (fact.shape or ())
+        return not is_empty and (maker.op not in _DO_NOTHING or maker in self.random)
 
     @property
     def is_dynamic(self) -> bool:
