@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Severity = Literal["error", "warning"]
 Status = Literal["confirmed", "not-reproduced", "skipped"]
+Fate = Literal["right", "wrong", "refused", "crashed", "timed-out"]  # of a model in a toolchain
 Layout = Literal["same", "nchw-to-nhwc", "nhwc-to-nchw"]
 HeatMap = tuple[tuple[float, ...], ...]  # the largest error at each place, over all channels
 
@@ -102,7 +103,7 @@ class ToolchainRun:
     name: str
     version: str
     precision: str  # that it computed in, such as "float32"
-    status: Literal["right", "wrong", "refused", "crashed", "timed-out"]
+    status: Fate
     max_abs_error: float | None  # None without outputs, or for another shape or NaN
     relative_error: float | None
     sizes: tuple[Mapping[str, Shape], ...]  # all the input shapes that were run
@@ -223,6 +224,8 @@ class Edit:
     op: str
     rules: tuple[str, ...]  # what it was flagged for
     ops: tuple[str, ...]  # the operators that take its place
+    form: str  # in a few words
+    added_nodes: int
 
 
 @dataclass(frozen=True)
@@ -245,17 +248,44 @@ class Proof:
 
 
 @dataclass(frozen=True)
+class ToolchainProof:
+    """The fixed model, whole in one toolchain, against the original in onnxruntime."""
+
+    name: str
+    title: str  # with its version
+    precision: str
+    status_before: Fate
+    status: Fate
+    is_worse: bool  # than the input, so that nothing is written
+    sizes: tuple[Mapping[str, Shape], ...]  # all the input shapes that were run
+    seconds_before: float | None  # for one run at the first of them; None if there was none
+    seconds: float | None
+    max_abs_error: float | None = None  # if it is right
+    relative_error: float | None = None
+
+
+@dataclass(frozen=True)
 class FixResult:
     """What `fix` did to one model, or would do in a dry run."""
 
     path: str
-    target: str
+    target: str  # the titles of all of them
     edits: tuple[Edit, ...]
     unfixed: tuple[Unfixed, ...]
     proofs: tuple[Proof, ...] = ()
+    toolchains: tuple[ToolchainProof, ...] = ()
     notes: tuple[str, ...] = ()
     output: str | None = None  # the file that was written
     model: ModelProto | None = field(default=None, repr=False)  # if there is no output file
+
+    @property
+    def withheld(self) -> bool:
+        """Whether there is neither file nor model, as some toolchain would fare worse on it."""
+        return any(proof.is_worse for proof in self.toolchains)
+
+    @property
+    def passed(self) -> bool:
+        return not self.unfixed and all(proof.status == "right" for proof in self.toolchains)
 
 
 @dataclass(frozen=True)

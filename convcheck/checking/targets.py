@@ -9,6 +9,7 @@ from functools import cache
 from convcheck import frameworks
 from convcheck.errors import ConvcheckError, unknown
 from convcheck.geometry import Framework
+from convcheck.geometry.framework import all_of
 from convcheck.results import Severity
 from convcheck.runtimes import toolchains
 from convcheck.runtimes.toolchains import Toolchain
@@ -42,6 +43,11 @@ class Targets:
         return {x.name: x.title for x in self.frameworks} | {
             x.name: x.title for x in self.toolchains
         }
+
+    @property
+    def reader(self) -> Framework | None:
+        """All the frameworks as one, whom a rewritten layer must suit."""
+        return all_of(self.frameworks)
 
     def refuse_unsuited(self, *, static: bool, reproducer: bool = False) -> None:
         """Raises ConvcheckError for an option that these targets cannot honour."""

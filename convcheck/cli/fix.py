@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 import convcheck
 from convcheck.cli import terminal
-from convcheck.cli.options import InputShapes, Weights
+from convcheck.cli.options import InputShapes, Pythons, Timeout, Weights
 from convcheck.errors import ConvcheckError, about
 from convcheck.input_shapes import parse_options
 from convcheck.reports import fix as fix_report
+from convcheck.runtimes.workers.pool import Workers, interpreters
 
 
 def fix(
@@ -23,24 +24,34 @@ def fix(
     ] = None,
     targets: Annotated[
         list[str] | None,
-        Option("--target", metavar="NAME", help="Whom it is for.  [default: tensorflow]"),
+        Option(
+            "--target", metavar="NAME", help="Whom it is for; repeatable.  [default: tensorflow]"
+        ),
     ] = None,
     weights: Weights = None,
     input_shapes: InputShapes = None,
+    pythons: Pythons = None,
+    timeout: Timeout = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the edits, and write nothing.")
     ] = False,
 ) -> None:
-    """Write a model that computes the same, in a form that the target cannot misread."""
-    target, *others = targets or ["tensorflow"]
-    if others:
-        raise ConvcheckError("fix takes one --target")
+    """Write a model that computes the same, in a form that every target gets right."""
     if output is None and not dry_run:
         raise ConvcheckError("fix needs -o OUT.onnx, or --dry-run")
     shapes = parse_options(input_shapes or ())
-    with about(model):
-        result = convcheck.fix(
-            model, output, target=target, weights=weights, input_shapes=shapes, dry_run=dry_run
-        )
+    with Workers(interpreters(pythons), timeout) as workers, terminal.progress(1) as progress:
+        progress.starting(model)
+        workers.on_job = progress.doing
+        with about(model):
+            result = convcheck.fix(
+                model,
+                output,
+                target=targets or (),
+                weights=weights,
+                input_shapes=shapes,
+                dry_run=dry_run,
+                workers=workers,
+            )
     terminal.show(fix_report.render(result))
-    raise typer.Exit(1 if result.unfixed else 0)
+    raise typer.Exit(0 if result.passed else 1)

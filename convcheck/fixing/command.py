@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnx import ModelProto
 
@@ -17,73 +20,144 @@ from convcheck.fixing import destination, editing
 from convcheck.fixing.declared_shapes import resized
 from convcheck.fixing.proof import Original, Prover
 from convcheck.formats import FilePath, Source
-from convcheck.input_shapes import GivenShapes, match_shapes, parse_shapes
+from convcheck.formats.model import Model
+from convcheck.input_shapes import AskedShapes, GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph import saving
 from convcheck.results import FixResult
+from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
+
+if TYPE_CHECKING:
+    from convcheck.fixing.curing.command import Cure
 
 
 def fix(
     model: Source,
     output: FilePath | None = None,
     *,
-    target: str = "tensorflow",
+    target: str | Sequence[str] = "tensorflow",
     weights: FilePath | None = None,
     input_shapes: GivenShapes | None = None,
     dry_run: bool = False,
+    workers: Workers | None = None,
 ) -> FixResult:
-    """Rewrite the layers that `target` would misread, into a model that computes the same.
+    """Rewrite the layers that some `target` gets wrong, into a model that computes the same.
 
     It is written to `output`, or returned as `result.model` if there is none. Layers that cannot
-    be mended are listed in `result.unfixed`. Raises ConvcheckError, and then writes nothing.
+    be mended are listed in `result.unfixed`. Toolchains run in `workers`, or else in ones that last
+    for this call. Raises ConvcheckError, and then writes nothing.
     """
-    asked, reader = parse_shapes(input_shapes or {}), Targets.from_names([target]).frameworks[0]
-    loaded = formats.read_for_its_layers(model, weights, asked)
-    if loaded.graph is None:
-        raise ConvcheckError("only ONNX and Caffe models can be fixed")
-    source = model if isinstance(model, ModelProto) else Path(model)
-    files = [
-        path for path in (*loaded.graph.weights.files.values(), source) if isinstance(path, Path)
-    ]
-    if output is not None:
-        destination.protect(Path(output), files)
-    asked = match_shapes(asked, loaded.inputs)
-    is_onnx = loaded.framework is None
-    before = resized(loaded, loaded.graph, asked) if is_onnx else loaded
-    targets = Targets((reader,), named=True, native=before.framework)
-    judgement = judge(AllSizes(before, choose(before, asked, {})), targets)
-    if loaded.seeded_weights and not dry_run:
-        raise ConvcheckError("the net has no weights; give its caffemodel as --weights")
-    repair = editing.repair(judgement, asked) if is_onnx else editing.convert(judgement)
-    result = FixResult(
-        path=formats.label(model),
-        target=reader.title,
-        edits=tuple(repair.edits),
-        unfixed=tuple(repair.unfixed),
-        notes=(*before.notes, *overridable.notes(before, judgement.sizes.space.base)),
-    )
-    if dry_run:
-        return result
-    after, original = repair.graph, Original(loaded.graph, source) if is_onnx else None
+    targets = Targets.from_names([target] if isinstance(target, str) else target or ["tensorflow"])
+    with ExitStack() as scratch:
+        workers = workers or scratch.enter_context(Workers())
+        for toolchain in targets.toolchains:
+            workers.start(toolchain)
+        asked = parse_shapes(input_shapes or {})
+        loaded = formats.read_for_its_layers(model, weights, asked)
+        if loaded.graph is None:
+            raise ConvcheckError("only ONNX and Caffe models can be fixed")
+        source = model if isinstance(model, ModelProto) else Path(model)
+        files = [x for x in (*loaded.graph.weights.files.values(), source) if isinstance(x, Path)]
+        if output is not None:
+            destination.protect(Path(output), files)
+        if loaded.seeded_weights and not dry_run:
+            raise ConvcheckError("the net has no weights; give its caffemodel as --weights")
+        original = Original(loaded.graph, source) if loaded.framework is None else None
+        mended = _Mended(loaded, original, match_shapes(asked, loaded.inputs), targets)
+        if targets.toolchains:
+            mended.cure(workers, scratch)
+        result = mended.result(formats.label(model))
+        if dry_run:
+            return result
+        if output is None:
+            return mended.in_memory(result)
+        return mended.written(result, Path(output), files)
 
-    def proved(fixed: Path | ModelProto) -> FixResult:
-        prover = Prover(judgement=judgement, original=original, fixed=fixed, written=repair.written)
+
+class _Withheld(Exception):
+    """The fixed model must not take the output's place."""
+
+
+class _Mended:
+    """A model with its edits for the frameworks, and then for the toolchains."""
+
+    def __init__(
+        self, loaded: Model, original: Original | None, asked: AskedShapes, targets: Targets
+    ) -> None:
+        self._original, self._targets = original, targets
+        self._asked = asked if original else {}  # a Caffe net is built at its size
+        # A toolchain may need a form for one size, which has the batch in it too.
+        and_batch = bool(targets.toolchains)
+        before = resized(loaded, original.graph, asked, and_batch=and_batch) if original else loaded
+        sizes = AllSizes(before, choose(before, asked, {}))
+        self._judgement = judge(sizes, replace(targets, native=before.framework))
+        self._repair = (
+            editing.repair(self._judgement, asked) if original else editing.convert(self._judgement)
+        )
+        self._notes = [*before.notes, *overridable.notes(before, sizes.space.base)]
+        self._cure: Cure | None = None
+
+    def cure(self, workers: Workers, scratch: ExitStack) -> None:
+        from convcheck.fixing.curing.command import Cure  # most fixes never need it
+
+        self._cure = Cure(self._judgement, self._repair, self._asked, self._file, workers, scratch)
+        self._repair = self._cure.repair
+        self._notes += self._cure.notes
+
+    @property
+    def _file(self) -> Path | None:
+        """The user's, if that holds just the model that was judged."""
+        original = self._original
+        is_resized = original is None or self._judgement.sizes.model.graph is not original.graph
+        source = None if original is None or is_resized else original.source
+        return source if isinstance(source, Path) else None
+
+    def result(self, path: str) -> FixResult:
+        return FixResult(
+            path=path,
+            target=" and ".join(self._targets.titles.values()),
+            edits=tuple(self._repair.edits),
+            unfixed=tuple(self._repair.unfixed),
+            notes=tuple(self._notes),
+        )
+
+    def in_memory(self, result: FixResult) -> FixResult:
+        after = self._repair.graph
+        result = self._in_toolchains(result, None)
+        if result.withheld:
+            return result
+        fixed = after.weights.embedded(after.source)
+        unchanged = after is self._judgement.sizes.model.graph
+        return replace(result if unchanged else self._proved(result, fixed), model=fixed)
+
+    def written(self, result: FixResult, output: Path, inputs: list[Path]) -> FixResult:
+        after, file = self._repair.graph, self._file
+        data_name = destination.data_name(output, [path for path in inputs if path.exists()])
+        with suppress(_Withheld), outputs.replacing(output) as scratch:
+            if (
+                file
+                and after is self._judgement.sizes.model.graph
+                and len(after.weights.files) == 1
+            ):
+                shutil.copyfile(file, scratch)
+            else:
+                saving.save(after.source, after.weights, scratch, data_name)
+                if scratch.with_name(data_name).exists():
+                    destination.refuse_link_to_another_folder(output)
+                result = self._proved(result, scratch)
+            result = self._in_toolchains(result, scratch)
+            if result.withheld:
+                raise _Withheld
+            if scratch.with_name(data_name).exists():
+                result = replace(result, notes=(*result.notes, f"Its weights are in {data_name}."))
+        return result if result.withheld else replace(result, output=str(output))
+
+    def _proved(self, result: FixResult, fixed: Path | ModelProto) -> FixResult:
+        """In onnxruntime. Raises ConvcheckError if the two models differ."""
+        prover = Prover(self._judgement, self._original, fixed, self._repair.written)
         prover.prove()
         return replace(result, proofs=tuple(prover.proofs), notes=(*result.notes, *prover.notes))
 
-    if output is None:
-        fixed = after.weights.embedded(after.source)
-        return replace(result if after is before.graph else proved(fixed), model=fixed)
-    data_name = destination.data_name(Path(output), [path for path in files if path.exists()])
-    with outputs.replacing(Path(output)) as scratch:
-        if after is loaded.graph and isinstance(source, Path) and len(after.weights.files) == 1:
-            shutil.copyfile(source, scratch)
-        else:
-            saving.save(after.source, after.weights, scratch, data_name)
-            if scratch.with_name(data_name).exists():
-                destination.refuse_link_to_another_folder(Path(output))
-            result = proved(scratch)
-        if scratch.with_name(data_name).exists():
-            result = replace(result, notes=(*result.notes, f"Its weights are in {data_name}."))
-    return replace(result, output=str(output))
+    def _in_toolchains(self, result: FixResult, file: Path | None) -> FixResult:
+        return replace(result, toolchains=self._cure.prove(file)) if self._cure else result

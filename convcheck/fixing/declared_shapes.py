@@ -31,8 +31,8 @@ def correct_stale_shapes(edited: OnnxGraph, space: Space) -> None:
                         dim.ClearField("dim_value")
 
 
-def resized(model: Model, graph: OnnxGraph, asked: AskedShapes) -> Model:
-    """An ONNX model with the asked sizes as its declared ones. A dynamic batch stays dynamic."""
+def resized(model: Model, graph: OnnxGraph, asked: AskedShapes, *, and_batch: bool) -> Model:
+    """An ONNX model with the asked sizes as its declared ones; a dynamic batch only `and_batch`."""
     proto = ModelProto()
     proto.CopyFrom(graph.source)
     for value in (value for value in proto.graph.input if value.name in asked):
@@ -41,7 +41,7 @@ def resized(model: Model, graph: OnnxGraph, asked: AskedShapes) -> Model:
             dim = dims[axis] if axis < len(dims) else dims.add()
             if isinstance(wanted, range):
                 dim.dim_param = dim.dim_param or f"{value.name}_{axis}"
-            elif axis or dim.dim_value > 0:
+            elif axis or and_batch or dim.dim_value > 0:
                 dim.dim_value = wanted
     if proto.graph.input == graph.source.graph.input:
         return model
@@ -50,7 +50,7 @@ def resized(model: Model, graph: OnnxGraph, asked: AskedShapes) -> Model:
     space = choose(result, asked, {})
     for value in proto.graph.output:
         dims, shape = value.type.tensor_type.shape.dim, space.trace.tensors["", value.name][0].shape
-        for dim, size in list(zip(dims, shape or (), strict=False))[1:]:
+        for dim, size in list(zip(dims, shape or (), strict=False))[0 if and_batch else 1 :]:
             if size and not space.variables:
                 dim.dim_value = size
             else:

@@ -76,7 +76,7 @@ class Prover:
 
     def prove(self) -> None:
         """Raises ConvcheckError if the two models differ."""
-        sizes, (target,) = self.judgement.sizes, self.judgement.targets.frameworks
+        sizes, target = self.judgement.sizes, self.judgement.targets.reader
         self._load_file()
         try:
             if any(node.op.startswith(_RANDOM_OPS) for _, node in self.after.nodes.values()):
@@ -248,7 +248,7 @@ def _other_sizes(sweep: Sweep, base: int) -> list[int]:
     return [near[0], near[2], next(valid(range(base + max(base // 2, sweep.period), 0, -1)))]
 
 
-def _prove_alone(cases: Sequence[Windows], target: Framework) -> tuple[float, float]:
+def _prove_alone(cases: Sequence[Windows], target: Framework | None) -> tuple[float, float]:
     """One edit's form on seeded operands. Gives its largest error, and that relatively."""
     worst = (0.0, 0.0)
     if len(cases) == 1:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import product
 
 from convcheck.geometry.windows import Ints, Padding, Windows, exact
@@ -34,6 +35,30 @@ class Framework(ABC):
 
     def reproduces(self, layer: Windows) -> bool:
         return not self.lacks(layer) and exact(layer, self.windows(layer))
+
+
+class _All(Framework):
+    """Several frameworks, for a layer that is to be written once for all of them."""
+
+    def __init__(self, members: Sequence[Framework]) -> None:
+        self._members = members
+        self.name = self.title = " and ".join(each.title for each in members)
+        self.has_pad_layer = all(each.has_pad_layer for each in members)
+        self.pads_both_sides_alike = all(each.pads_both_sides_alike for each in members)
+
+    def read(self, layer: Windows) -> Padding:
+        """As the first that misreads it does."""
+        wrong = (each for each in self._members if not each.reproduces(layer))
+        return next(wrong, self._members[0]).read(layer)
+
+    def lacks(self, layer: Windows) -> str | None:
+        return next(filter(None, (each.lacks(layer) for each in self._members)), None)
+
+
+@cache
+def all_of(frameworks: tuple[Framework, ...]) -> Framework | None:
+    """One that reproduces only what each of them does; None if there are none."""
+    return _All(frameworks) if frameworks[1:] else next(iter(frameworks), None)
 
 
 def symmetric_pads(layer: Windows) -> list[Ints]:

@@ -83,14 +83,25 @@ def _refused_pool(layer: Windows, written: OnnxPadding, opset: int) -> str | Non
     return None
 
 
-def _run_pool(layer: Windows, written: OnnxPadding) -> str | None:
+def as_onnxruntime_runs(layer: Windows, written: OnnxPadding, opset: int) -> Windows:
+    """The text's windows, unless it is a pool that onnxruntime takes and places otherwise."""
+    runs = layer.kind.pools and layer.fits and not _refused_pool(layer, written, opset)
+    return _placed_pool(layer, written) if runs and _run_pool(layer, written) else layer
+
+
+def _placed_pool(layer: Windows, written: OnnxPadding) -> Windows:
     axes = []
     for axis in layer.axes:
         if written.same:
             total = axis._replace(dilation=1).same_total()
             axis = _signed_split(axis, total, written)
         axes.append(axis.ceiled(clip=True) if written.ceil_mode else axis.truncated())
-    ran = layer._replace(axes=tuple(axes))
+    return layer._replace(axes=tuple(axes))
+
+
+def _run_pool(layer: Windows, written: OnnxPadding) -> str | None:
+    ran = _placed_pool(layer, written)
+    axes = ran.axes
     # A negative pad moves the windows, or hides the last cells from an average.
     hides = layer.kind is Kind.AVERAGE and any(a.after < min(0, a.overhang) for a in axes)
     if not hides and all(a.before >= 0 for a in axes) and exact(layer, ran):

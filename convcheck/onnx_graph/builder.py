@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from convcheck.errors import ConvcheckError
 
@@ -65,17 +65,35 @@ class Builder:
         return copied
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
-        return self.op("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
+        array = np.asarray(value, dtype)
+        if array.dtype == np.int64:  # RKNN reads a Pad's pads only from the typed field
+            tensor = TensorProto(
+                data_type=TensorProto.INT64, dims=array.shape, int64_data=array.flat
+            )
+            return self.op("Constant", value=tensor)
+        return self.op("Constant", value=numpy_helper.from_array(array))
 
-    def slice(self, x: str, bounds: Mapping[int, tuple[int, int]]) -> str:
+    def reshape(self, x: str, shape: Sequence[int]) -> str:
+        self.require(5)
+        return self.op("Reshape", x, self.constant(shape))
+
+    def squeeze(self, op_type: Literal["Squeeze", "Unsqueeze"], x: str, axis: int) -> str:
+        if self.opset < 13:
+            return self.op(op_type, x, axes=[axis])
+        return self.op(op_type, x, self.constant([axis]))
+
+    def slice(self, x: str, bounds: Mapping[int, tuple[int, int]], step: int = 1) -> str:
         """Keep [start, end) of each given axis."""
-        bounds = {axis: pair for axis, pair in bounds.items() if pair != (0, END)}
+        bounds = {axis: pair for axis, pair in bounds.items() if pair != (0, END) or step > 1}
         if not bounds:
             return x
         starts, ends = zip(*bounds.values(), strict=True)
+        if step > 1:
+            self.require(10)
         if self.opset < 10:
             return self.op("Slice", x, starts=starts, ends=ends, axes=list(bounds))
-        return self.op("Slice", x, *map(self.constant, (starts, ends, list(bounds))))
+        steps = [[step] * len(bounds)] if step > 1 else []
+        return self.op("Slice", x, *map(self.constant, (starts, ends, list(bounds), *steps)))
 
     def dims(self, x: str, start: int, end: int = END) -> str:
         """Part of a tensor's shape, read when the model runs."""

@@ -28,7 +28,7 @@ def explicit_editor(
 
     An ONNX layer is edited `only` if that holds of its windows, its attributes and its opset.
     """
-    editor = Editor(graph.proto, graph.root, trace)
+    editor = Editor(graph.proto, graph.root, trace, graph if target else None)
     for layer, sized in zip(graph.layers, trace.at(), strict=True):
         windows = layer.windows(sized)
         if windows is None or not isinstance(layer, WindowLayer) or layer.key not in graph.nodes:

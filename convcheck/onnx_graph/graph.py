@@ -88,6 +88,11 @@ class OnnxGraph:
                     shapes[scope.path, value.name] = tuple(sizes)
         return shapes
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the file leaves some input size open."""
+        return any(dims is None or str in map(type, dims) for _, dims, _ in self.inputs)
+
     def allows(self, shapes: Shapes, *, and_no_others: bool = False) -> bool:
         """Whether the file's inputs take these shapes. The batch may vary even `and_no_others`."""
         for name, dims, _ in self.inputs:
@@ -113,6 +118,16 @@ class OnnxGraph:
             stated = {key: Fact(shape=shape) for key, shape in self.declared.items()}
             trace = self._trace(probes, measured or {}, fallback=stated)
         return trace
+
+    @cached_property
+    def at_any_size(self) -> Trace:
+        """The sizes that hold for every input that the file allows."""
+        shapes = {
+            name: tuple(size if isinstance(size, int) else None for size in dims)
+            for name, dims, _ in self.inputs
+            if dims is not None
+        }
+        return self._trace([shapes], {}, fallback={})
 
     def trace_without_values(self, shapes: Shapes, initializers: Collection[str]) -> Trace:
         """The sizes that hold whatever values these initializers have."""

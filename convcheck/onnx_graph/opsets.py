@@ -9,7 +9,7 @@ from convcheck.layers import Trace, known
 from convcheck.onnx_graph.builder import Builder
 from convcheck.onnx_graph.facts import as_type
 from convcheck.onnx_graph.nodes import Node, graphs_in, nodes_in, opsets_of
-from convcheck.onnx_graph.shape_rules import last_changed_in
+from convcheck.onnx_graph.shape_rules import last_changed_in, schema_of
 
 _ATTRIBUTE_TYPES = {
     "f": AttributeProto.FLOAT,
@@ -41,8 +41,41 @@ def complete(model: ModelProto) -> None:
             attribute.type = next(filter(None, stored), AttributeProto.INTS)
 
 
+def changed(model: ModelProto, opset: int, trace: Trace) -> ModelProto:
+    """A copy at a later or an earlier opset. Raises CannotRun."""
+    if opset > opsets_of(model)[""]:
+        return converted(model, opset, trace)
+    try:
+        result = converted(model, opset, trace)
+    except CannotRun:  # it lacks most steps down, even where only the types changed
+        result = _restamped(model, opset)
+    own = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+    result.ir_version = min(result.ir_version, max(own, 8 if result.functions else 0))
+    return result
+
+
+def _restamped(model: ModelProto, opset: int) -> ModelProto:
+    """With the same nodes, if each is well formed there. The caller must prove it by a run."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for node in (node for node in nodes_in(copy.graph.node) if not Node(node).domain):
+        now, then = (schema_of("", node.op_type, each) for each in (opsets_of(model)[""], opset))
+        newer = [x for x in node.attribute if now and then and x.name not in then.attributes]
+        for attribute in newer:
+            default = now.attributes[attribute.name].default_value if now else None
+            idle = attribute.name == "dilations" and set(attribute.ints) == {1}
+            if idle or attribute == default:
+                node.attribute.remove(attribute)
+        fits = then and len(node.input) <= then.max_input
+        if not (then and fits and all(x.name in then.attributes for x in node.attribute)):
+            raise CannotRun(f"opset {opset} has no such {node.op_type}")
+    for entry in (entry for entry in copy.opset_import if entry.domain in ("", "ai.onnx")):
+        entry.version = opset
+    return copy
+
+
 def converted(model: ModelProto, opset: int, trace: Trace) -> ModelProto:
-    """A copy at a later opset."""
+    """A copy at another opset, by onnx's own converter."""
     copy = ModelProto()
     copy.CopyFrom(model)
     copy.ir_version = max(copy.ir_version, 4)

@@ -20,6 +20,7 @@ from convcheck.errors import NotInstalled
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.weights import Weights
+from convcheck.results import Fate
 from convcheck.running import cost, measures
 from convcheck.running.inputs import seeded
 from convcheck.running.noise import RELATIVE
@@ -38,6 +39,12 @@ class Trial(NamedTuple):
     part: Part
     ending: Ending
     agreement: Agreement = Agreement()
+
+    @property
+    def status(self) -> Fate:
+        if self.ending.status != "outputs":
+            return self.ending.status
+        return "wrong" if self.agreement.wrong else "right"
 
     @property
     def rule(self) -> str | None:

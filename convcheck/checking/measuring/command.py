@@ -94,7 +94,7 @@ def _whole_run(search: Search) -> ToolchainRun:
         name=bench.toolchain.name,
         version=bench.version,
         precision=bench.precision,
-        status="wrong" if agreement.wrong else "right",
+        status=search.whole.status,
         max_abs_error=agreement.largest,
         relative_error=agreement.relative,
         sizes=(search.subject.shapes,),
@@ -103,7 +103,7 @@ def _whole_run(search: Search) -> ToolchainRun:
     )
     if ending.status == "outputs":
         return run
-    return replace(run, status=ending.status, max_abs_error=None, relative_error=None)
+    return replace(run, max_abs_error=None, relative_error=None)
 
 
 def _worst(runs: Sequence[ToolchainRun]) -> ToolchainRun:

@@ -13,7 +13,6 @@ from convcheck.onnx_graph.explicit import explicit_editor
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node
-from convcheck.onnx_graph.weights import OWN_FILE
 from convcheck.running import inputs
 from convcheck.runtimes.workers.pool import Workers
 
@@ -27,10 +26,7 @@ class Exported:
         own = self._model.graph
         assert own, "only a model that is held as a graph can go to a toolchain"
         self.graph, self._own = own, own
-        # With no external data, a plain copy of the file is the model.
-        self._file = (
-            path if own.weights.files.keys() == {OWN_FILE} and not model.framework else None
-        )
+        self._file = None if model.framework else path
         self._rewritten: dict[str, str] = {}  # for each new node's output, the layer's
         if model.framework:
             editor = explicit_editor(own, own.trace([shapes]))

@@ -10,11 +10,13 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from convcheck.checking.measuring import flow, reference
 from convcheck.checking.measuring.parts import Part, empty_like
+from convcheck.checking.measuring.reference import Tensors
 from convcheck.formats.onnx.number_types import is_packed
 from convcheck.layers import Fact, Shapes, Trace, known
 from convcheck.onnx_graph.facts import Array, as_type
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, graphs_in
+from convcheck.onnx_graph.weights import OWN_FILE
 
 _DO_NOTHING = ("Identity", "Dropout")  # converters drop them, and fail if that leaves no node
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer had to be an input too
@@ -36,7 +38,7 @@ class Subject:
         folder: Path | None = None,
         other_sizes: Sequence[Shapes] = (),
     ) -> None:
-        """`file` holds the whole graph, and `folder` takes the tensors that memory cannot."""
+        """The graph was read from `file`, and `folder` takes the tensors that memory cannot."""
         self.graph, self._file, self._other_sizes = graph, file, other_sizes
         self.shapes: Shapes = {name: x.shape for name, x in feeds.items()}
         self.trace = graph.trace([self.shapes])
@@ -72,26 +74,13 @@ class Subject:
     @property
     def is_dynamic(self) -> bool:
         """Whether its file leaves some input size open, and allows these."""
-        stated = (given.dims for given in self.graph.inputs)
-        is_open = any(dims is None or str in map(type, dims) for dims in stated)
-        return is_open and self.graph.allows(self.shapes)
+        return self.graph.is_dynamic and self.graph.allows(self.shapes)
 
     def readers(self, node: Node) -> list[Node]:
         return [reader for name in node.outputs for reader in self._readers.get(name, ())]
 
     def whole(self, dynamic: bool) -> Part:
-        """The model as it is, but with its sizes fixed unless they may be `dynamic`."""
-        graph = self.graph
-        if dynamic if self.is_dynamic else graph.allows(self.shapes):
-            return Part(graph.source, graph.weights, self.values, is_whole=True, file=self._file)
-        proto = ModelProto()
-        proto.CopyFrom(graph.source)
-        for each in graphs_in(proto.graph):
-            each.ClearField("value_info")
-        for value in (*proto.graph.input, *proto.graph.output):
-            if fact := self.values.facts.get(value.name):
-                value.type.CopyFrom(as_type(fact))
-        return Part(proto, graph.weights, self.values, is_whole=True)
+        return whole_part(self.graph, self.values, self._file, dynamic)
 
     def part(
         self, layers: Collection[Node], last: Node | None = None, *, dynamic: bool = False
@@ -200,3 +189,20 @@ class Subject:
     @cached_property
     def _at_other_sizes(self) -> Trace:
         return self.graph.trace([self.shapes, *self._other_sizes])
+
+
+def whole_part(graph: OnnxGraph, values: Tensors, file: Path | None, dynamic: bool) -> Part:
+    """A model as it is, but with its sizes fixed to the values' unless they may be `dynamic`."""
+    shapes = {name: values.facts[name].shape or () for name in graph.input_types}
+    if graph.allows(shapes) and (dynamic or not graph.is_dynamic):
+        # With no external data, a plain copy of the file is the model.
+        alone = graph.weights.files.keys() == {OWN_FILE}
+        return Part(graph.source, graph.weights, values, True, file if alone else None)
+    proto = ModelProto()
+    proto.CopyFrom(graph.source)
+    for each in graphs_in(proto.graph):
+        each.ClearField("value_info")
+    for value in (*proto.graph.input, *proto.graph.output):
+        if fact := values.facts.get(value.name):
+            value.type.CopyFrom(as_type(fact))
+    return Part(proto, graph.weights, values, is_whole=True)

@@ -5,7 +5,8 @@ that its caller chooses into a copy of the model.
 """
 
 from convcheck.onnx_graph.rewrite.editor import Editor
+from convcheck.onnx_graph.rewrite.form import Form, Goal, Padder
 from convcheck.onnx_graph.rewrite.layer import write_layer
-from convcheck.onnx_graph.rewrite.search import Form, Goal, forms, simplest_form
+from convcheck.onnx_graph.rewrite.search import forms, simplest_form
 
-__all__ = ["Editor", "Form", "Goal", "forms", "simplest_form", "write_layer"]
+__all__ = ["Editor", "Form", "Goal", "Padder", "forms", "simplest_form", "write_layer"]

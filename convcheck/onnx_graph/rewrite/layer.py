@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,16 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from convcheck.geometry import Kind
 from convcheck.geometry.margins import Pair, rescaled_runs
 from convcheck.onnx_graph.builder import END, Builder, CannotWrite
-from convcheck.onnx_graph.facts import numpy_type
+from convcheck.onnx_graph.facts import Array, numpy_type
 from convcheck.onnx_graph.nodes import Node
-from convcheck.onnx_graph.rewrite.padding import Fill, lowest, pad_by_concat, pad_node
-from convcheck.onnx_graph.rewrite.search import Form
+from convcheck.onnx_graph.rewrite.form import Form, Padder, Rescaler
+from convcheck.onnx_graph.rewrite.padding import (
+    Fill,
+    lowest,
+    pad_by_constants,
+    pad_by_slices,
+    pad_node,
+)
 from convcheck.onnx_graph.window_ops import WINDOW_OPS
 
 _GEOMETRY = {"kernel_shape", "strides", "dilations", "pads", "auto_pad", "ceil_mode"}
@@ -30,12 +38,18 @@ class Dequantised(NamedTuple):
 
 
 def write_layer(
-    builder: Builder, node: Node, dtype: int, form: Form, source: Dequantised | None = None
+    builder: Builder,
+    node: Node,
+    dtype: int,
+    form: Form,
+    source: Dequantised | None = None,
+    weights: Array | None = None,
 ) -> list[NodeProto]:
-    """The nodes that replace `node`, whose input has the given type. Raises CannotWrite."""
-    writer = _Writer(
-        builder=builder, node=node, dtype=numpy_type(dtype or TensorProto.FLOAT), form=form
-    )
+    """The nodes that replace `node`, whose input has the given type. Raises CannotWrite.
+
+    A form that changes a convolution's kernel needs its `weights`.
+    """
+    writer = _Writer(builder, node, numpy_type(dtype or TensorProto.FLOAT), form, weights)
     return builder.finish(writer.write(source), node.output)
 
 
@@ -63,9 +77,10 @@ class _Writer:
     node: Node
     dtype: np.dtype[Any]
     form: Form
+    weights: Array | None = None
 
     def __post_init__(self) -> None:
-        self.cases, self.target = self.form.goal.cases, self.form.goal.target
+        self.goal, self.cases = self.form.goal, self.form.goal.cases
         self.op = WINDOW_OPS[self.node.op]
         self.channels_last = self.op.channels_last or bool(
             self.node.attributes.get("channels_last")
@@ -82,25 +97,84 @@ class _Writer:
             raise CannotWrite("moving its padding would change the indices that it outputs")
         if self.dtype.kind in "iu" and (form.rescale or form.unrolled):
             return self._in_float()
-        x = node.inputs[0]
-        if source and moves_cells:
+        self.x = x = self._lifted(node.inputs[0]) if self.goal.lifted else node.inputs[0]
+        sums_powers = self.op.kind is Kind.NORM and (form.unrolled or form.as_convolution)
+        if sums_powers:
+            x = self._power(x)
+        if source and moves_cells and x == node.inputs[0]:
             padded = self._pad_before_dequantising(source)
         else:
             zero_point = node.input(self.op.zero_point) if self.op.zero_point else ""
             padded = self._pad_and_cut(x, self.dtype, self._fill(self.dtype, zero_point))
-        y = self._crop(self.builder.add(self._layer_node(self._unroll(padded))))
-        return self._rescale(x, y) if form.rescale else y
+        y = self._crop(self._layer(padded, self.goal.channels))
+        if form.rescale:
+            y = self._rescale(y)
+        if sums_powers:
+            y = self._root(y)
+        return self._lowered(y) if self.goal.lifted else y
 
-    def _layer_node(self, x: str) -> NodeProto:
-        """A copy of the layer's node that reads `x` with the form's geometry; not yet added."""
+    def _lifted(self, x: str) -> str:
+        shape = self.goal.input_shape
+        return self.builder.reshape(x, shape) if shape else self.builder.squeeze("Unsqueeze", x, 2)
+
+    def _lowered(self, y: str) -> str:
+        if shape := self.goal.input_shape:
+            return self.builder.reshape(y, (shape[0], -1, self.cases[0].outputs[1]))
+        return self.builder.squeeze("Squeeze", y, 2)
+
+    def _power(self, x: str) -> str:
+        p = self.node.attributes.get("p", 2)
+        if p == 2:
+            return self.builder.op("Mul", x, x)
+        size = self.builder.op("Abs", x)
+        return (
+            size if p == 1 else self.builder.op("Pow", size, self.builder.constant(p, self.dtype))
+        )
+
+    def _root(self, y: str) -> str:
+        p = self.node.attributes.get("p", 2)
+        if p == 2:
+            return self.builder.op("Sqrt", y)
+        return y if p == 1 else self.builder.op("Pow", y, self.builder.constant(1 / p, self.dtype))
+
+    def _layer(self, x: str, channels: int | None, *, keeps_name: bool = True) -> str:
+        """The windows themselves, on an input that has been padded and cut."""
+        x = self._unroll(x)
+        if self.form.strided_slices:
+            return x
         node = self.builder.copy(self.node.proto, x)
         kept = [attribute for attribute in node.attribute if attribute.name not in _GEOMETRY]
-        geometry = [
-            helper.make_attribute(*item) for item in _geometry_attributes(self.form).items()
-        ]
-        del node.attribute[:]
-        node.attribute.extend([*kept, *geometry])
-        return node
+        if self.form.as_convolution:
+            node.op_type, kept = "Conv", [helper.make_attribute("group", channels)]
+            taps = np.full((channels or 1, 1, *self.goal.kernel.size), self._share())
+            node.input.append(self.builder.constant(self._spread(taps), self.dtype))
+        elif self.form.unrolled and self.op.kind is Kind.NORM:  # one cell, which it only picks
+            node.op_type, kept = "MaxPool", []
+        elif self.op.weights and (self.goal.lifted or self.form.kernel != self.goal.kernel):
+            assert self.weights is not None, "only a plain layer has such a form"
+            weights = self.weights.reshape(*self.weights.shape[:2], *self.goal.kernel.size)
+            node.input[1] = self.builder.constant(self._spread(weights), self.dtype)
+        geometry = _geometry_attributes(self.form).items()
+        attributes = [*kept, *(helper.make_attribute(*item) for item in geometry)]
+        node.ClearField("attribute")
+        node.attribute.extend(attributes)
+        if not keeps_name:
+            node.name = node.output[0]
+        return self.builder.add(node)
+
+    def _share(self) -> float:
+        """What each tap of a pool weighs in a sum."""
+        return 1 / prod(self.goal.kernel.size) if self.op.kind is Kind.AVERAGE else 1
+
+    def _spread(self, weights: Array) -> Array:
+        """With zeros between the taps, if the form's kernel has no dilation."""
+        if self.form.kernel.size == self.goal.kernel.size:
+            return weights
+        dense = np.zeros((*weights.shape[:2], *self.form.kernel.size), weights.dtype)
+        dense[tuple(slice(None, None, step) for step in (1, 1, *self.goal.kernel.dilation))] = (
+            weights
+        )
+        return dense
 
     def _pad_before_dequantising(self, source: Dequantised) -> str:
         """Pad the integers, so that the layer still sits right behind its DequantizeLinear."""
@@ -133,17 +207,20 @@ class _Writer:
         pads = {axis: pair for axis, pair in zip(self.axes, pairs, strict=False) if any(pair)}
         if not pads:
             return x
-        if self.target and not self.target.has_pad_layer:
-            # A max window that holds the edge loses nothing by seeing it again.
-            layer = self.cases[0]
-            may_repeat_edges = (
-                layer.kind is Kind.MAX
-                and not layer.dilated
-                and all(max(p) < k for p, k in zip(pairs, layer.kernel.size, strict=True))
-            )
-            mode = "edge" if may_repeat_edges else "constant"
-            return pad_by_concat(self.builder, x, dtype, pads, fill, mode)
-        return pad_node(self.builder, x, dtype, pads, len(self.axes) + 2, fill)
+        if self.form.padder is Padder.PAD:
+            return pad_node(self.builder, x, dtype, pads, len(self.axes) + 2, fill)
+        shape = self.goal.input_shape
+        if self.form.padder is Padder.CONSTANTS and shape and not isinstance(fill, str):
+            return pad_by_constants(self.builder, x, dtype, shape, pads, fill)
+        # A max window that holds the edge loses nothing by seeing it again.
+        layer = self.cases[0]
+        may_repeat_edges = (
+            layer.kind is Kind.MAX
+            and not layer.dilated
+            and all(max(p) < k for p, k in zip(pairs, layer.kernel.size, strict=True))
+        )
+        mode = "edge" if may_repeat_edges else "constant"
+        return pad_by_slices(self.builder, x, dtype, pads, fill, mode)
 
     def _trim(self, x: str, pairs: Sequence[Pair]) -> str:
         """Drop so many cells from the start and the end of each spatial axis."""
@@ -170,7 +247,7 @@ class _Writer:
         for axis, table in zip(self.axes, tables, strict=False):
             if len(table) > 1:
                 builder.require(10)
-                size = builder.dims(self.node.inputs[0], axis, axis + 1)
+                size = builder.dims(self.x, axis, axis + 1)
                 residue = builder.op("Mod", size, builder.constant([len(table)]))
                 all_starts = [start for start, _ in table]
                 all_ends = [-end or END for _, end in table]
@@ -180,42 +257,56 @@ class _Writer:
         return x
 
     def _unroll(self, x: str) -> str:
-        """Pool at stride 1 without a pool node, by combining one shifted slice for each tap."""
+        """Pool without a pool node, by combining one shifted slice for each tap."""
         if not self.form.unrolled:
             return x
-        builder, averages = self.builder, self.op.kind is Kind.AVERAGE
+        builder, join = self.builder, "Max" if self.op.kind is Kind.MAX else "Add"
         for axis, ours in zip(self.axes, self.cases[0].axes, strict=True):
+            step, last = ours.stride if self.form.strided_slices else 1, ours.extent - 1
             offsets = range(0, ours.extent, ours.dilation)
-            last = ours.extent - 1
-            taps = [builder.slice(x, {axis: (at, (at - last) or END)}) for at in offsets]
-            if len(taps) > 1:
-                x = builder.op("Sum" if averages else "Max", *taps)
-        if averages:
-            share = 1 / np.prod(self.cases[0].kernel.size)
-            x = builder.op("Mul", x, builder.constant(share, self.dtype))
+            taps = [builder.slice(x, {axis: (at, (at - last) or END)}, step) for at in offsets]
+            # Two at a time, since some converters drop any further inputs.
+            x = reduce(lambda a, b: builder.op(join, a, b), taps)
+        if self._share() != 1:
+            x = builder.op("Mul", x, builder.constant(self._share(), self.dtype))
         return x
 
-    def _rescale(self, x: str, y: str) -> str:
+    def _rescale(self, y: str) -> str:
         """The unpadded average divided by the whole kernel; put each window's own divisor back."""
         builder, layer = self.builder, self.cases[0]
-        if len(self.cases) > 1:
-            return builder.op("Div", y, self._counted_share(x))
-        # Border strips and scalars, because converters mistake a constant map's layout.
-        for axis, ours in zip(self.axes, layer.axes, strict=True):
-            runs, strips = rescaled_runs(layer, ours), []
-            for start, stop, divisor in runs:
+        if self.form.rescale is Rescaler.MASK:
+            return builder.op("Div", y, self._counted_share())
+        factors = [
+            [
+                (a, b, x.kernel / divisor if divisor else np.nan)
+                for a, b, divisor in rescaled_runs(layer, x)
+            ]
+            for x in layer.axes
+        ]
+        if self.form.rescale is Rescaler.STRIPS:
+            return self._rescale_strips(y, factors)
+        rows = (np.concatenate([np.full(b - a, by) for a, b, by in runs]) for runs in factors)
+        channels = self.goal.channels if self.form.rescale is Rescaler.FULL_MAP else 1
+        table = np.broadcast_to(reduce(np.multiply.outer, rows), (1, channels or 1, *layer.outputs))
+        return builder.op("Mul", y, builder.constant(table, self.dtype))
+
+    def _rescale_strips(self, y: str, factors: Sequence[Sequence[tuple[int, int, float]]]) -> str:
+        """With scalars only, whose layout no converter can mistake."""
+        builder = self.builder
+        for axis, runs in zip(self.axes, factors, strict=True):
+            strips = []
+            for start, stop, factor in runs:
                 strip = builder.slice(y, {axis: (start, stop)}) if len(runs) > 1 else y
-                if divisor != ours.kernel:
-                    factor = ours.kernel / divisor if divisor else np.nan
+                if factor != 1:
                     strip = builder.op("Mul", strip, builder.constant(factor, self.dtype))
                 strips.append(strip)
             y = builder.concat(strips, axis)
         return y
 
-    def _counted_share(self, x: str) -> str:
+    def _counted_share(self) -> str:
         """The same pool over a mask of the cells that count, at whatever size the input has."""
         builder, layer = self.builder, self.cases[0]
-        shape = builder.concat([builder.constant([1, 1]), builder.dims(x, 2)], 0)
+        shape = builder.concat([builder.constant([1, 1]), builder.dims(self.x, 2)], 0)
         one = numpy_helper.from_array(np.ones(1, self.dtype))
         mask = builder.op("ConstantOfShape", shape, value=one)
         pad = self.form.pad or [(0, 0)] * len(self.axes)
@@ -226,6 +317,4 @@ class _Writer:
         uncounted = [(p[0] - c[0], p[1] - c[1]) for p, c in zip(pad, counted, strict=True)]
         mask = self._pad(mask, self.dtype, counted, fill=1)
         mask = self._pad(mask, self.dtype, uncounted, fill=0)
-        pool = self._layer_node(self._unroll(self._cut(mask)))
-        pool.name = pool.output[0]
-        return builder.add(pool)
+        return self._layer(self._cut(mask), channels=1, keeps_name=False)

@@ -1,4 +1,4 @@
-"""Explicit padding, with a Pad node or, for a framework that has none, by concatenation."""
+"""Explicit padding, with a Pad node or by concatenation."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from convcheck.geometry import Ints
 from convcheck.geometry.margins import Pair
 from convcheck.onnx_graph.builder import END, Builder, CannotWrite
 
@@ -35,7 +36,29 @@ def pad_node(
     return builder.op("Pad", x, builder.constant(flat), value, mode="constant")
 
 
-def pad_by_concat(
+def pad_by_constants(
+    builder: Builder,
+    x: str,
+    dtype: np.dtype[Any],
+    shape: Ints,
+    pads: Mapping[int, Pair],
+    fill: float,
+) -> str:
+    """Add nodes that pad a tensor of that shape, by joining constant strips to it."""
+    sizes = list(shape)
+    for axis, sides in pads.items():
+        head, tail = (
+            [builder.constant(np.full([*sizes[:axis], n, *sizes[axis + 1 :]], fill), dtype)]
+            if n > 0
+            else []
+            for n in sides
+        )
+        x = builder.concat([*head, x, *tail], axis)
+        sizes[axis] += sum(max(n, 0) for n in sides)
+    return _cut_negative(builder, x, pads)
+
+
+def pad_by_slices(
     builder: Builder,
     x: str,
     dtype: np.dtype[Any],
@@ -55,7 +78,10 @@ def pad_by_concat(
             cells = {at: _cell(builder, x, axis, at) for at in dict.fromkeys([*first, *last])}
             head, tail = [cells[at] for at in first], [cells[at] for at in last]
         x = builder.concat([*head, x, *tail], axis)
-    # A negative pad cuts.
+    return _cut_negative(builder, x, pads)
+
+
+def _cut_negative(builder: Builder, x: str, pads: Mapping[int, Pair]) -> str:
     kept = {
         axis: (max(0, -before), after if after < 0 else END)
         for axis, (before, after) in pads.items()

@@ -6,66 +6,28 @@ add a form, give `Form` the step that it needs, yield it here, and write that st
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
-from convcheck.geometry import Framework, Ints, Kernel, Kind, Windows, exact
+from convcheck.geometry import Ints, Kernel, Kind, Windows, exact
 from convcheck.geometry.margins import Pair, input_margins, needs_rescaling, over_pad
 from convcheck.geometry.onnx import OnnxPadding
 from convcheck.geometry.onnx_runtimes import disagreement
 from convcheck.onnx_graph.builder import CannotWrite
-from convcheck.onnx_graph.nodes import Node
-from convcheck.onnx_graph.window_ops import CONTRIB_OPSET
+from convcheck.onnx_graph.rewrite.form import Form, Goal, Padder, Pairs, Rescaler
 
-Pairs = tuple[Pair, ...]  # cells at the start and at the end of each axis
-
-
-@dataclass(frozen=True)
-class Goal:
-    """The windows that a layer must compute, and what its nodes must keep to."""
-
-    cases: tuple[Windows, ...]  # at each input size that must be right
-    opset: int
-    target: Framework | None = None  # a framework that must read the nodes right as well
-    may_crop: bool = True
-
-    @classmethod
-    def for_node(
-        cls, node: Node, cases: Sequence[Windows], opset: int, target: Framework | None = None
-    ) -> Goal:
-        """The goal for a node in a model of this opset."""
-        # A tensor that is added inside the node would not fit an output that is yet to be cropped.
-        adds_a_tensor = node.op.endswith("FusedConv") and bool(node.input(3))
-        return cls(
-            cases=tuple(cases),
-            opset=CONTRIB_OPSET if node.domain else opset,
-            target=target,
-            may_crop=not adds_a_tensor,
-        )
-
-
-@dataclass(frozen=True)
-class Form:
-    """Pad, cut, the layer itself, crop, rescale: in that order, and each only if needed."""
-
-    goal: Goal
-    kernel: Kernel
-    padding: OnnxPadding
-    pad: Pairs = ()
-    cut: tuple[tuple[Pair, ...], ...] = ()  # for each axis, by input size modulo the stride
-    unrolled: bool = False  # the kernel's taps become slices, and the layer keeps only its stride
-    crop: Pairs = ()
-    rescale: bool = False
+_STEPS_OPSET = 10  # from which a Slice has a step
 
 
 def forms(goal: Goal) -> Iterator[Form]:
-    """Every form that meets the goal, the simplest first. The caller chooses."""
+    """Every form that meets the goal, the cheapest first. The caller chooses."""
     if any(min(case.outputs) <= 0 for case in goal.cases):
         return
+    lifted = [goal.in_two_dimensions()] if goal.is_plain and len(goal.kernel.size) == 1 else []
     seen = set()
-    for form in _Search(goal).candidates():
+    for form in (x for each in (goal, *lifted) for x in _Search(each).candidates()):
         if form not in seen and (goal.may_crop or not form.crop):
             seen.add(form)
             yield form
@@ -90,17 +52,58 @@ class _Search:
         self.kernel = goal.cases[0].kernel
 
     def candidates(self) -> Iterator[Form]:
-        """The forms of every family, the simplest first, some of them twice."""
+        """The forms of every family, the cheapest first, some of them twice."""
+        for form in self._geometries():
+            padders = self._padders(form) if form.pad else [form.padder]
+            rescalers = self._rescalers() if form.rescale else [None]
+            for rescaler, padder in product(rescalers, padders):
+                yield replace(form, padder=padder, rescale=rescaler)
+
+    def _geometries(self) -> Iterator[Form]:
+        kernel, goal = self.kernel, self.goal
+        ones = (1,) * len(kernel.size)
+        extents = tuple(map(kernel.extent, range(len(ones))))
+        dense = kernel._replace(size=extents, dilation=ones)
         yield from self._attributes_only()
-        if self.kernel.kind is Kind.DECONV:
-            yield from self._uncropped()
+        if kernel.kind is Kind.DECONV:
+            yield from self._uncropped(kernel)
+            yield from self._uncropped(dense) if goal.is_plain else ()
             return
         if self.target and self.target.pads_both_sides_alike:
             yield from self._over_padded()
-        yield from self._unpadded(self.kernel)
-        if self.kernel.kind in (Kind.MAX, Kind.AVERAGE):
-            ones = (1,) * len(self.kernel.size)
-            yield from self._unpadded(self.kernel._replace(size=ones, dilation=ones))
+        yield from self._unpadded(kernel)
+        if self.target is None:
+            yield from self._over_padded()
+        if goal.is_plain and goal.channels and kernel.kind is not Kind.MAX:
+            yield from self._unpadded(dense._replace(kind=Kind.CONV))
+        if kernel.kind in (Kind.MAX, Kind.AVERAGE) or (goal.is_plain and kernel.kind.pools):
+            for form in self._unpadded(kernel._replace(size=ones, dilation=ones)):
+                yield form
+                if self.target is None and self.opset >= _STEPS_OPSET:
+                    yield replace(form, unrolled=True, strided_slices=True)
+
+    def _padders(self, form: Form) -> list[Padder]:
+        """A target with no Pad has no constant tensors either."""
+        if self.target and not self.target.has_pad_layer:
+            return [Padder.SLICES]
+        constants = [Padder.CONSTANTS] if self.goal.is_plain and self.goal.input_shape else []
+        return [*([] if self._harmed_by_folding(form) else [Padder.PAD]), *constants, Padder.SLICES]
+
+    def _harmed_by_folding(self, form: Form) -> bool:
+        """Whether an optimiser that moves the Pad into the average leaves one that is misread."""
+        if self.target is None or form.kernel.kind is not Kind.AVERAGE or form.unrolled:
+            return False
+        before, after = zip(*form.pad, strict=True)
+        folded = OnnxPadding(pads=before + after, count_include_pad=True)
+        windows = (folded.windows(form.kernel, case.sizes) for case in self.cases)
+        return any(disagreement(each, folded, self.opset) for each in windows)
+
+    def _rescalers(self) -> list[Rescaler]:
+        if len(self.cases) > 1:
+            return [Rescaler.MASK]
+        maps = [Rescaler.MAP, *([Rescaler.FULL_MAP] if self.goal.channels else [])]
+        has_constants = self.goal.is_plain and (self.target is None or self.target.has_pad_layer)
+        return [*maps, Rescaler.STRIPS] if has_constants else [Rescaler.STRIPS]
 
     def _cannot_be_misread(self, windows: Windows, padding: OnnxPadding) -> bool:
         """Whether every runtime, and the target, computes these windows from these attributes."""
@@ -186,8 +189,8 @@ class _Search:
                     padding=OnnxPadding(),
                     pad=_unless_zero(pad),
                     cut=cut,
-                    unrolled=kernel != self.kernel,
-                    rescale=rescale,
+                    unrolled=kernel != self.kernel and kernel.kind.pools,
+                    rescale=Rescaler.STRIPS if rescale else None,
                 )
 
     def _cuts(self, kernel: Kernel, pad: Pairs, *, cut_end: bool) -> tuple[Pairs, ...] | None:
@@ -206,7 +209,7 @@ class _Search:
                 return None
         return tuple(map(_cut_table, by_residue, kernel.stride))
 
-    def _uncropped(self) -> Iterator[Form]:
+    def _uncropped(self, kernel: Kernel) -> Iterator[Form]:
         """A transposed convolution with no pads, and then a crop."""
         first = self.cases[0]
         pad = input_margins(first)
@@ -214,19 +217,22 @@ class _Search:
         rounded_up = tuple(max(0, axis.stride - axis.extent) for axis in first.axes)
         for extra in ((0,) * len(pad), rounded_up):
             padding = OnnxPadding(output_padding=extra)
-            if crop := _shared({self._transposed_crop(case, padding, pad) for case in self.cases}):
+            crops = {self._transposed_crop(case, kernel, padding, pad) for case in self.cases}
+            if crop := _shared(crops):
                 yield Form(
                     goal=self.goal,
-                    kernel=self.kernel,
+                    kernel=kernel,
                     padding=padding,
                     pad=_unless_zero(pad),
                     crop=_unless_zero(crop),
                 )
 
-    def _transposed_crop(self, case: Windows, padding: OnnxPadding, pad: Pairs) -> Pairs | None:
+    def _transposed_crop(
+        self, case: Windows, kernel: Kernel, padding: OnnxPadding, pad: Pairs
+    ) -> Pairs | None:
         """What to crop from a transposed convolution of the padded input, if it is safe."""
         sizes = tuple(size + sum(cells) for size, cells in zip(case.sizes, pad, strict=True))
-        ours = padding.windows(self.kernel, sizes)
+        ours = padding.windows(kernel, sizes)
         if not self._cannot_be_misread(ours, padding):
             return None
         crop = []
