@@ -163,10 +163,7 @@ def _notes(search: Search) -> Iterator[str]:
     whole = search.whole
     outputs = (whole.part.values.get(name) for name in whole.part.outputs)
     if not whole.rule and all(y is not None and y.size > 1 and is_constant(y) for y in outputs):
-        yield (
-            "Its outputs show nothing on this input, so layers that fail only together would be"
-            " missed; give a real one with --data."
-        )
+        yield "Its outputs are blank on this input, so it was judged by the tensors before them."
     elif not search.faults and (whole.agreement.relative or 0) > _MAGNIFIED * SHAKE[precision]:
         yield (
             f"Each layer is right in {title}, and the model magnifies their rounding on this input:"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from convcheck.checking.measuring.bench import Bench, Trial
 from convcheck.checking.measuring.subject import Subject
 from convcheck.onnx_graph.nodes import Node
+from convcheck.replay.steps import is_constant
 
 REFUSAL, DRIFT = "toolchain-refusal", "toolchain-drift"
 _MOST_SEARCHES = 8  # for groups of layers that fail only together; each takes a dozen conversions
@@ -142,8 +143,10 @@ class Search:
 
     def _fails_in_place(self, fault: Fault) -> bool:
         """In the model cut after it, with the faults before it taken out."""
-        last = fault.layers[-1]
-        trial = self._trial({*self._unblamed(self.faults), *fault.layers}, last)
+        layers, last = {*self._unblamed(self.faults), *fault.layers}, fault.layers[-1]
+        if fault.trial.rule == REFUSAL:  # a toolchain may only refuse to end a model there
+            last = next((reader for reader in self.subject.readers(last) if reader in layers), last)
+        trial = self._trial(layers, last)
         if trial is None or trial.rule == fault.trial.rule:
             return trial is not None
         # A refusal further up hides the answer, and the model fails in any case.
@@ -151,54 +154,69 @@ class Search:
 
     def _search_the_rest(self) -> None:
         """Whatever fails once the known faults are taken out is one more."""
-        if self.subject.random and not self.whole.rule:
-            self.notes.append("It draws random numbers; the layers that do were left out.")
-        elif not self.whole.rule:
+        if not (self.whole.rule or self._hiding):
             return
-        for turn in range(_MOST_SEARCHES + 1):
+        for _ in range(_MOST_SEARCHES):
             rest = self._unblamed(self.faults)
-            explained = any(fault.trial.rule == self.whole.rule for fault in self.faults)
-            trial = self._trial(rest) if self.faults or self.subject.random else self.whole
+            trial = self._trial(rest) if self.faults or self._hiding else self.whole
             # In a model that converts, a refusal comes from the cuts.
-            if trial is None or trial.rule not in (DRIFT, self.whole.rule) or not trial.rule:
-                self.faults += [] if explained or not self.whole.rule else [Fault((), self.whole)]
-                return
-            group, trial = self._smallest(rest, trial) if turn < _MOST_SEARCHES else ((), trial)
-            self.faults.append(Fault(group, trial if group else self.whole))
-            if not group:
-                return
+            if trial is None or trial.rule not in (DRIFT, self.whole.rule or DRIFT):
+                break
+            fault = self._smallest(rest, trial)
+            if fault is None or (trial.rule == REFUSAL and not self._fails_in_place(fault)):
+                self._note_that_more_may_fail()
+                break
+            self.faults.append(fault)
+        else:
+            self._note_that_more_may_fail()
+        # A model that fails never passes for want of a layer to blame.
+        if self.whole.rule not in (None, *(fault.trial.rule for fault in self.faults)):
+            self.faults.append(Fault((), self.whole))
 
-    def _smallest(self, layers: list[Node], failing: Trial) -> tuple[Group, Trial]:
-        """The fewest of these layers that still fail in the same way. Empty if no part does."""
-        best: tuple[Group, Trial] = (), failing
+    def _note_that_more_may_fail(self) -> None:
+        if self.faults:
+            note = f"{self.bench.title} may fail on more layers; mend these, and check it again."
+            self.notes.append(note)
+
+    @cached_property
+    def _hiding(self) -> set[Node]:
+        """The layers that keep the outputs from showing a fault: by chance, or by saturating."""
+        producers, values = self.subject.graph.root.producers, self.subject.values
+        outputs = () if self.whole.rule else self.whole.part.outputs
+        blank = (name for name in outputs if name in values and is_constant(values[name]))
+        return self.subject.random | {producers[name] for name in blank if name in producers}
+
+    def _smallest(self, layers: list[Node], failing: Trial) -> Fault | None:
+        """The fewest of these layers that still fail in the same way."""
+        best = Fault((), failing)
 
         def fails(some: Sequence[Node], last: Node | None = None) -> bool:
             nonlocal best
             trial = self._trial(some, last)
             if trial and trial.rule == failing.rule:
-                best = tuple(self.subject.before(last, some) if last else some), trial
+                best = Fault(tuple(self.subject.before(last, some) if last else some), trial)
                 return True
             return False
 
         count = bisect_left(range(len(layers) + 1), True, 1, key=lambda n: fails(layers[:n]))
-        if not best[0]:
-            return best
+        if not best.layers:
+            return None
         layers, last = layers[:count], layers[count - 1]
         ends_here = fails(self.subject.before(last, layers), last)
         ending = partial(fails, last=last if ends_here else None)
-        layers = list(best[0])
+        layers = list(best.layers)
         # Most groups are short, so the search for its start goes back from its end.
         length = 1
         while length < len(layers) and not ending(layers[-length:]):
             length *= 2
         lengths = range(length // 2 + 1, min(length, len(layers)))
         bisect_left(lengths, True, key=lambda n: ending(layers[-n:]))
-        for node in best[0][:-1] if len(best[0]) <= _SMALL_GROUP else ():
-            ending([other for other in best[0] if other is not node])
+        for node in best.layers[:-1] if len(best.layers) <= _SMALL_GROUP else ():
+            ending([other for other in best.layers if other is not node])
         return best
 
     def _unblamed(self, faults: Collection[Fault]) -> list[Node]:
-        blamed = self.subject.random.union(*(fault.layers for fault in faults))
+        blamed = self._hiding.union(*(fault.layers for fault in faults))
         return [node for node in self.subject.layers if node not in blamed]
 
     def _trial(self, layers: Collection[Node], last: Node | None = None) -> Trial | None:

@@ -82,6 +82,8 @@ def side_by_side(parts: Sequence[Part]) -> Part:
         names = rename(part.weights.embedded(copy).graph, f"p{at}_")
         values |= {names[name]: part.values[name] for name in (*part.inputs, *part.outputs)}
         together.graph.MergeFrom(copy.graph)
+    # Old files list their weights as inputs too, and pnnx takes the first ones for the real inputs.
+    together.graph.input.sort(key=lambda value: value.name not in values)
     return Part(together, Weights(), values)
 
 

@@ -102,8 +102,7 @@ class Editor:
             self._bypassed.add(scope.key(source.node.output))
         dtype = self._fact(scope, node.inputs[0]).dtype
         weights = None
-        changes_kernel = form.goal.lifted or form.kernel != form.goal.kernel
-        if changes_kernel and self._graph and (stored := self._weights(key)):
+        if form.changes_weights and self._graph and (stored := self._weights(key)):
             weights = self._graph.weights.read(stored)
             self._bypassed.add(scope.key(node.inputs[1]))
         self.edits[key] = write_layer(self._builder(node), node, dtype, form, source, weights)

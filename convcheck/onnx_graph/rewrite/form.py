@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from convcheck.geometry import Axis, Framework, Kernel, Kind, Windows
+from convcheck.geometry import Axis, Framework, Ints, Kernel, Kind, Windows
 from convcheck.geometry.margins import Pair
 from convcheck.geometry.onnx import OnnxPadding
 from convcheck.onnx_graph.nodes import Node
@@ -28,6 +28,9 @@ class Goal:
     channels: int | None = None
     is_plain: bool = False  # it is ONNX's own operator on floats, and any weights can be read
     lifted: bool = False  # the node has one spatial axis, and `cases` have one of size 1 before it
+    # The node is a transposed convolution of these strides, and `cases` are those of a plain one
+    # over its input with zeros between the cells.
+    spread_by: Ints = ()
 
     @classmethod
     def for_node(
@@ -58,6 +61,20 @@ class Goal:
         flat = Axis(size=1, kernel=1, stride=1, dilation=1, output=1)
         cases = tuple(case._replace(axes=(flat, *case.axes)) for case in self.cases)
         return replace(self, cases=cases, lifted=True)
+
+    def as_plain_convolution(self) -> Goal:
+        """For a transposed one, at one size."""
+        (layer,) = self.cases
+        axes = (
+            x._replace(
+                size=x.size * x.stride,
+                stride=1,
+                before=x.extent - 1 - x.before,
+                after=x.output + x.before - x.size * x.stride,
+            )
+            for x in layer.axes
+        )
+        return replace(self, cases=(Windows(Kind.CONV, tuple(axes)),), spread_by=self.kernel.stride)
 
 
 class Padder(StrEnum):
@@ -99,11 +116,17 @@ class Form:
         return self.kernel.kind is Kind.CONV and self.goal.kernel.kind.pools
 
     @property
+    def changes_weights(self) -> bool:
+        changed = self.goal.lifted or self.goal.spread_by or self.kernel != self.goal.kernel
+        return bool(changed) and not self.goal.kernel.kind.pools
+
+    @property
     def name(self) -> str:
         """In a few words, for a summary."""
         spreads = self.goal.cases[0].dilated and not self.goal.kernel.kind.pools
         steps = {
             "1-D as 2-D": self.goal.lifted,
+            "Conv over spread cells": self.goal.spread_by,
             self.padder.value: self.pad,
             "depthwise Conv": self.as_convolution,
             "zeros in the kernel": spreads and self.kernel != self.goal.kernel,

@@ -98,6 +98,8 @@ class _Writer:
         if self.dtype.kind in "iu" and (form.rescale or form.unrolled):
             return self._in_float()
         self.x = x = self._lifted(node.inputs[0]) if self.goal.lifted else node.inputs[0]
+        if self.goal.spread_by:
+            x = self._spread_cells(x)
         sums_powers = self.op.kind is Kind.NORM and (form.unrolled or form.as_convolution)
         if sums_powers:
             x = self._power(x)
@@ -121,6 +123,24 @@ class _Writer:
         if shape := self.goal.input_shape:
             return self.builder.reshape(y, (shape[0], -1, self.cases[0].outputs[1]))
         return self.builder.squeeze("Squeeze", y, 2)
+
+    def _spread_cells(self, x: str) -> str:
+        """Put zeros after each cell, in four axes at most, which every toolchain has."""
+        builder, strides, spread = self.builder, self.goal.spread_by, self.goal.input_shape or ()
+        shape = [*spread[:2], *(size // by for size, by in zip(spread[2:], strides, strict=True))]
+        for axis, stride in zip(self.axes, strides, strict=True):
+            if stride > 1:
+                rows = builder.reshape(x, (1, prod(shape[: axis + 1]), 1, prod(shape[axis + 1 :])))
+                shape[axis] *= stride
+                x = builder.reshape(
+                    pad_node(builder, rows, self.dtype, {2: (0, stride - 1)}, 4, 0), shape
+                )
+        return x
+
+    def _untransposed(self, weights: Array) -> Array:
+        """Flipped, and with each group's input and output channels swapped."""
+        groups = weights.reshape(self.node.attributes.get("group", 1), -1, *weights.shape[1:])
+        return np.flip(np.concatenate(groups.swapaxes(1, 2)), tuple(self.axes))
 
     def _power(self, x: str) -> str:
         p = self.node.attributes.get("p", 2)
@@ -150,9 +170,11 @@ class _Writer:
             node.input.append(self.builder.constant(self._spread(taps), self.dtype))
         elif self.form.unrolled and self.op.kind is Kind.NORM:  # one cell, which it only picks
             node.op_type, kept = "MaxPool", []
-        elif self.op.weights and (self.goal.lifted or self.form.kernel != self.goal.kernel):
+        elif self.form.changes_weights:
             assert self.weights is not None, "only a plain layer has such a form"
             weights = self.weights.reshape(*self.weights.shape[:2], *self.goal.kernel.size)
+            if self.goal.spread_by:
+                node.op_type, weights = "Conv", self._untransposed(weights)
             node.input[1] = self.builder.constant(self._spread(weights), self.dtype)
         geometry = _geometry_attributes(self.form).items()
         attributes = [*kept, *(helper.make_attribute(*item) for item in geometry)]

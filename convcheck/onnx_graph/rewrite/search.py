@@ -25,9 +25,13 @@ def forms(goal: Goal) -> Iterator[Form]:
     """Every form that meets the goal, the cheapest first. The caller chooses."""
     if any(min(case.outputs) <= 0 for case in goal.cases):
         return
-    lifted = [goal.in_two_dimensions()] if goal.is_plain and len(goal.kernel.size) == 1 else []
+    goals = [goal]
+    if goal.is_plain and len(goal.kernel.size) == 1:
+        goals.append(goal.in_two_dimensions())
+    elif goal.is_plain and goal.kernel.kind is Kind.DECONV and goal.input_shape:
+        goals.append(goal.as_plain_convolution())
     seen = set()
-    for form in (x for each in (goal, *lifted) for x in _Search(each).candidates()):
+    for form in (x for each in goals for x in _Search(each).candidates()):
         if form not in seen and (goal.may_crop or not form.crop):
             seen.add(form)
             yield form
