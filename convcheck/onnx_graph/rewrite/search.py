@@ -118,6 +118,10 @@ class _Search:
         # Converters to SAME-padded frameworks fill a max pool's pads with zeros.
         if windows.kind is Kind.MAX and windows.padded and not self.target.pads_both_sides_alike:
             return False
+        # Converters that go through PyTorch's layers have no average with unequal pads.
+        uneven = any(axis.before != axis.after for axis in windows.axes)
+        if windows.kind is Kind.AVERAGE and uneven and self.goal.is_plain:
+            return False
         return self.target.reproduces(windows)
 
     def _largest(self, values_of: Callable[[Windows], Iterable[int]]) -> Ints:
