@@ -52,6 +52,7 @@ class Finding:
     ported: Windows | None = field(default=None, repr=False)  # and in the framework
     geometry: str = ""  # the layer in a few words; a baseline entry holds only while it does
     ignored_because: str | None = None  # the `reason` of the ignore that covers it
+    module: str | None = None  # the path of the PyTorch module that the layer came from
     # In a toolchain:
     version: str | None = None  # the toolchain's
     cause: str | None = None  # of a drift, as `diff` names it; "unknown" unless it is proved
@@ -360,6 +361,19 @@ class Divergence:
     written: Windows | None = field(default=None, repr=False)  # its windows in the source
     ported: Windows | None = field(default=None, repr=False)  # and in the port
     heat_map: HeatMap | None = field(default=None, repr=False)
+    # The paths of the PyTorch modules that the two layers came from, where their files record it.
+    source_module: str | None = None
+    converted_module: str | None = None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of the source a dump let us judge."""
+
+    tensors: int  # in the dump
+    matched: int  # of those, to a tensor of the source
+    layers: int  # in the source
+    judged: int  # of those, by a tensor no more than one fused block after them
 
 
 @dataclass(frozen=True)
@@ -382,6 +396,7 @@ class DiffResult:
     error_by_depth: tuple[tuple[str, float | None], ...]
     notes: tuple[str, ...]
     tolerance: float | None  # the user's own, if one was given
+    coverage: Coverage | None = None  # if the port is a dump
 
     @property
     def equal(self) -> bool:

@@ -86,7 +86,9 @@ def check(
             *confirmed.notes,
         ),
     )
-    return measured.added_to(result) if measured else result
+    result = measured.added_to(result) if measured else result
+    placed = (replace(each, module=loaded.modules.get(each.layer)) for each in result.findings)
+    return replace(result, findings=tuple(placed))
 
 
 def _in_toolchains(

@@ -26,7 +26,7 @@ from convcheck.input_shapes import (
 )
 from convcheck.layers import Shapes, known
 from convcheck.onnx_graph.facts import Array
-from convcheck.results import DiffResult, Layout
+from convcheck.results import DiffResult, Divergence, Layout
 from convcheck.running import user_data
 
 
@@ -90,9 +90,18 @@ def diff(
         feeder = Feeder(planner, fitted)
         result = compare_on_enough_inputs(feeder, criteria)
         unused = (f"--data '{name}' is no input of the source, and was not used." for name in spare)
-        return replace(result, notes=(*unused, *result.notes))
+        placed = tuple(_with_modules(each, first, second) for each in result.divergences)
+        return replace(result, divergences=placed, notes=(*unused, *result.notes))
 
     return signatures.compare_all(names[0], names[1], signature, compare)
+
+
+def _with_modules(found: Divergence, source: Model, converted: Model) -> Divergence:
+    return replace(
+        found,
+        source_module=source.modules.get(found.source_layer),
+        converted_module=converted.modules.get(found.converted_layer or ""),
+    )
 
 
 def _given_inputs(

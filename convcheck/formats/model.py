@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from convcheck.errors import CannotRun
@@ -36,6 +37,8 @@ class Model(ABC):
     framework: str | None = None  # whose own file this is, as in --target; ONNX is no framework's
     channels_last = False  # the layout that its inputs most often have
     notes: tuple[str, ...] = ()  # for the user, about how it was read
+    # By a layer's name, the path of the PyTorch module that it came from, if the file records it.
+    modules: Mapping[str, str] = MappingProxyType({})
 
     # Running it
 

@@ -44,6 +44,8 @@ def _text(result: DiffResult) -> Page:
         page.field("input", diff_phrases.input_line(pair))
     for output in result.outputs:
         page.field("output", diff_phrases.output_line(output, result))
+    if result.coverage:
+        page.field("dump", diff_phrases.coverage_line(result.coverage))
     page.line()
     blocks = [_divergences(group) for group in diff_phrases.folded(result.divergences)]
     if result.layers:

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from convcheck.layers import spell
 from convcheck.reports import phrases
-from convcheck.results import DiffResult, Divergence, FedInput, InputPair, LayerError, OutputPair
+from convcheck.results import (
+    Coverage,
+    DiffResult,
+    Divergence,
+    FedInput,
+    InputPair,
+    LayerError,
+    OutputPair,
+)
 
 NOISE_ROWS = 5
 NOISE_ADVICE = "These layers lose most to rounding: keep them in float, or calibrate them again."
@@ -45,7 +53,7 @@ def verdict(result: DiffResult) -> Verdict:
         within = _NOISE[result.precision] if given is None else f"a tolerance of {given:g}"
         return Verdict(word="Equal", detail=f"{tensors} paired, within {within}{ran}.")
     cause = f"{first.cause}, proved" if first.proved else "cause unknown"
-    place = f"at {first.source_layer} ({cause})"
+    place = f"at {phrases.with_module(first.source_layer, first.source_module)} ({cause})"
     if len(result.divergences) > 1:
         place = f"in {phrases.count(len(result.divergences), 'place')}, first {place}"
     detail = f"the models part {place}{ran}."
@@ -155,9 +163,10 @@ def folded(divergences: Iterable[Divergence]) -> list[list[Divergence]]:
 
 def layer_pair(found: Divergence | LayerError) -> str:
     """Such as "conv1 -> Conv_0", or the source's layer alone if the port's has no name."""
+    source = phrases.with_module(found.source_layer, found.source_module)
     if found.converted_layer:
-        return f"{found.source_layer} -> {found.converted_layer}"
-    return found.source_layer
+        return f"{source} -> {phrases.with_module(found.converted_layer, found.converted_module)}"
+    return source
 
 
 def measurement(found: Divergence) -> str | None:
@@ -216,3 +225,10 @@ def left_out(layers: Sequence[LayerError], shown: Sequence[LayerError]) -> str:
     number = phrases.count(len(layers) - len(shown), "layer")
     faulty = sum(not layer.equal for layer in layers) - sum(not layer.equal for layer in shown)
     return f"{number} left out, {f'{faulty:,}' if faulty else 'none'} of them faulty"
+
+
+def coverage_line(coverage: Coverage) -> str:
+    return (
+        f"{coverage.matched:,} of its {phrases.count(coverage.tensors, 'tensor')} are the source's,"
+        f" and cover {coverage.judged:,} of the source's {phrases.count(coverage.layers, 'layer')}"
+    )

@@ -13,6 +13,7 @@ from typing import Any
 
 from convcheck.results import (
     Confirmation,
+    Coverage,
     DiffResult,
     Divergence,
     Drift,
@@ -155,6 +156,7 @@ def _finding(finding: Finding) -> JsonObject:
         "inputs": finding.inputs,
         "geometry": finding.geometry,
         "ignored_because": finding.ignored_because,
+        "module": finding.module,
         "version": finding.version,
         "cause": finding.cause,
         "together_with": finding.together_with,
@@ -244,6 +246,7 @@ def _diff(result: DiffResult) -> JsonObject:
         "divergences": [_divergence(divergence) for divergence in result.divergences],
         "runs": [[_fed_input(fed) for fed in run] for run in result.runs],
         "samples": result.samples,
+        "coverage": _coverage(result.coverage) if result.coverage else None,
         "layers": [_layer_error(layer) for layer in result.layers],
         "noise": [_layer_noise(layer) for layer in result.noise],
         "matched_tensors": result.matched_tensors,
@@ -308,6 +311,8 @@ def _divergence(divergence: Divergence) -> JsonObject:
     return {
         "source_layer": divergence.source_layer,
         "converted_layer": divergence.converted_layer,
+        "source_module": divergence.source_module,
+        "converted_module": divergence.converted_module,
         "cause": divergence.cause,
         "proved": divergence.proved,
         "message": divergence.message,
@@ -315,4 +320,13 @@ def _divergence(divergence: Divergence) -> JsonObject:
         "max_abs_error": divergence.max_abs_error,
         "relative_error": divergence.relative_error,
         "proof_error": divergence.proof_error,
+    }
+
+
+def _coverage(coverage: Coverage) -> JsonObject:
+    return {
+        "tensors": coverage.tensors,
+        "matched": coverage.matched,
+        "layers": coverage.layers,
+        "judged": coverage.judged,
     }

@@ -59,8 +59,14 @@ def kind(finding: Finding) -> str:
 
 
 def place(finding: Finding) -> str:
-    """The layer's name, with its subgraph if it is in one."""
-    return finding.layer + (f" in {finding.subgraph}" if finding.subgraph else "")
+    """The layer's name, with its module, and its subgraph if it is in one."""
+    name = with_module(finding.layer, finding.module)
+    return name + (f" in {finding.subgraph}" if finding.subgraph else "")
+
+
+def with_module(layer: str, module: str | None) -> str:
+    """Such as "node_Conv_301 [layer2.0.conv1]"."""
+    return f"{layer} [{module}]" if module and module != layer else layer
 
 
 def proved_cause(finding: Finding) -> str | None:

@@ -114,20 +114,12 @@ def test_nan_is_no_proof():
 
 def test_the_forms_that_real_converters_keep():
     pooled = fixed(single("MaxPool", 8, 3, 2, ceil_mode=1))
-    constants = [
-        onnx.numpy_helper.to_array(n.attribute[0].t)
-        for n in pooled.graph.node
-        if n.op_type == "Constant"
-    ]
+    stored = {tensor.name: tensor for tensor in pooled.graph.initializer}
+    pads, fill = (stored[name] for name in pooled.graph.node[0].input[1:])
     assert ops(pooled) == ["Pad", "MaxPool"]
-    assert (constants[0].shape, constants[0]) == ((), np.finfo("f").min)
-    assert set(ops(fixed(single("AveragePool", 8, 3, 2, 1)))) == {
-        "Pad",
-        "AveragePool",
-        "Slice",
-        "Mul",
-        "Concat",
-    }
+    assert list(pads.int64_data) == [0, 0, 0, 0, 0, 0, 1, 1]  # RKNN cannot read raw ones
+    assert (list(fill.dims), onnx.numpy_helper.to_array(fill)) == ([], np.finfo("f").min)
+    assert ops(fixed(single("AveragePool", 8, 3, 2, 1))) == ["Pad", "AveragePool", "Mul"]
     assert ops(fixed(single("Conv", 8, 3, 2, [0, 0, 1, 1]), "caffe")) == ["Conv", "Slice"]
 
 
