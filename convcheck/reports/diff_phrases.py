@@ -161,7 +161,7 @@ def folded(divergences: Iterable[Divergence]) -> list[list[Divergence]]:
     return list(groups.values())
 
 
-def layer_pair(found: Divergence | LayerError) -> str:
+def layer_pair(found: Divergence) -> str:
     """Such as "conv1 -> Conv_0", or the source's layer alone if the port's has no name."""
     source = phrases.with_module(found.source_layer, found.source_module)
     if found.converted_layer:
