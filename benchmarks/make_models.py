@@ -41,6 +41,34 @@ def classifier(name):
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=7)
 
 
+def with_pooled_shortcuts(resnet, count):
+    """The last strided shortcuts, each as an average that hangs over the edge and a plain Conv."""
+    model = onnx.version_converter.convert_version(resnet, 19)
+    nodes = list(model.graph.node)
+
+    def setting(node, name):
+        return next((each for each in node.attribute if each.name == name), None)
+
+    convs = (node for node in nodes if node.op_type == "Conv")
+    shortcuts = [
+        node
+        for node in convs
+        if setting(node, "kernel_shape").ints == [1, 1] and setting(node, "strides").ints == [2, 2]
+    ]
+    window = {"kernel_shape": [5, 5], "strides": [2, 2], "pads": [1] * 4}
+    window |= {"ceil_mode": 1, "count_include_pad": 1}
+    for at, conv in enumerate(shortcuts[-count:]):
+        name = f"shortcut_pool{at}"
+        nodes.insert(
+            nodes.index(conv),
+            helper.make_node("AveragePool", conv.input[:1], [name], name, **window),
+        )
+        conv.input[0], setting(conv, "strides").ints[:] = name, [1, 1]
+    graph = model.graph
+    graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=9)
+
+
 def chain(nodes, channels=4, kernel=3, weights=seeded, drifting=False):
     """Convolutions and activations in turn; with `drifting`, every other node is a finding."""
     layers, tensors = [], []
@@ -93,6 +121,8 @@ def main(folder):
     for name in ("squeezenet", "vgg19", "resnet50"):
         model = classifier(name)
         onnx.save(model, folder / f"{name}.onnx")
+    onnx.save(with_pooled_shortcuts(model, 1), folder / "resnet50_one_average.onnx")
+    onnx.save(with_pooled_shortcuts(model, 3), folder / "resnet50_three_averages.onnx")
     pads = [
         a
         for node in model.graph.node

@@ -1,7 +1,7 @@
 """Time whole processes beside their peers: python benchmarks/run.py DIR [WORD...]
 
 DIR holds what make_models.py and export_pretrained.py wrote. Words select rows by name. Polygraphy
-must be installed in this environment. Each figure is the median of three runs, taken in turns.
+and onnx_graphsurgeon must be installed here. Each figure is the median of three runs, in turns.
 """
 
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 RUNS = 3
 BIN = Path(sys.executable).parent
 SAMPLE = Path(__file__).resolve().parent.parent / "samples/resnet_stem.onnx"
+COMPARE_ONCE = Path(__file__).resolve().with_name("compare_once.py")
 ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
 
 
@@ -95,6 +96,29 @@ def rows():
     yield "API diff resnet50", python(f"import convcheck; convcheck.diff{pair}"), *layer_by_layer
 
 
+def toolchain_rows():
+    """The same for each toolchain that CONVCHECK_PYTHON_<NAME> names."""
+
+    def comparing(toolchain, model):
+        interpreter = os.environ.get(f"CONVCHECK_PYTHON_{toolchain.upper()}", sys.executable)
+        return [interpreter, COMPARE_ONCE, toolchain, model]
+
+    for toolchain in ("onnxruntime", "openvino", "opencv", "mnn", "ncnn", "onnx2tf", "rknn", "tvm"):
+        if toolchain == "onnxruntime" or f"CONVCHECK_PYTHON_{toolchain.upper()}" in os.environ:
+            checking = convcheck("resnet50.onnx", "--target", toolchain)
+            peer = [comparing(toolchain, "resnet50.onnx")]
+            yield f"toolchain {toolchain} resnet50", checking, "one comparison", peer
+    if "CONVCHECK_PYTHON_OPENVINO" in os.environ:
+        faulty = "resnet50_one_average.onnx"
+        reducing = [BIN / "polygraphy", "debug", "reduce", faulty, "-o", "reduced.onnx", "--check"]
+        yield (
+            "toolchain fault resnet50",
+            convcheck(faulty, "--target", "openvino"),
+            "polygraphy debug reduce",
+            [[*reducing, *comparing("openvino", "polygraphy_debug.onnx")]],
+        )
+
+
 def growths():
     """Each as its name and three commands: start-up alone, some work, and ten times the work."""
     for kind in ("nodes", "findings"):
@@ -140,7 +164,7 @@ def main(folder, *words):
         return not words or any(word in name for word in words)
 
     print("| Work | convcheck | Beside | Its figures | Time, ours / its |\n|---|---|---|---|---|")
-    for name, command, peer, commands in rows():
+    for name, command, peer, commands in (*rows(), *toolchain_rows()):
         if wanted(name) and all(
             Path(a).exists() for a in command[2:3] + command[1:2] if str(a).endswith(".onnx")
         ):

@@ -20,7 +20,7 @@ from convcheck.running.noise import RELATIVE
 
 _MOST_SHAKES = 8
 _REACH = 3  # times the furthest that any shaken run moved a cell
-_BEYOND_DOUBT = 30  # times the furthest that one moved any cell: more of them would not help
+_BEYOND_DOUBT = 30  # times the furthest that the first moved any cell: more would not help
 
 
 class Mismatch(NamedTuple):
@@ -38,12 +38,16 @@ class Agreement(NamedTuple):
     unsure: tuple[str, ...] = ()  # outputs that rounding or chance alone can change altogether
     largest: float | None = 0  # of the errors; None for another shape, or NaN
     relative: float | None = 0
+    is_plain: bool = True  # it took no shaken run to tell
 
 
 def judge(
-    part: Part, outputs: Mapping[str, Array], rounding: Rounding, moves_channels: bool
+    part: Part, outputs: Mapping[str, Array], rounding: Rounding | None, moves_channels: bool
 ) -> Agreement:
-    """The reference is shaken only if some output is not plainly equal, and only until it is."""
+    """The reference is shaken only if some output is not plainly equal, and only until it is.
+
+    With no `rounding` it never is, so an output that is found wrong may yet be right.
+    """
     drawn = (y for node in flow.random_nodes(part.graph) for y in node.outputs)
     random = flow.following(part.graph.root, drawn)
     unsure = [name for name in outputs if name in random or name not in part.values]
@@ -53,8 +57,9 @@ def judge(
         actual = in_layout_of(expected, outputs[name], moves_channels, strict=part.is_whole)
         pairs.append(_Pair(name, expected, actual))
     differing = [pair for pair in pairs if not pair.agrees()]
+    is_plain = not differing
     for seed in range(_MOST_SHAKES):
-        if all(pair.beyond_doubt for pair in differing):
+        if rounding is None or all(pair.beyond_doubt(seed) for pair in differing):
             break
         try:
             other = shaken(part, rounding, seed)
@@ -72,6 +77,7 @@ def judge(
         unsure=(*unsure, *(pair.name for pair in pairs if pair.vague)),
         largest=largest,
         relative=relative,
+        is_plain=is_plain,
     )
 
 
@@ -123,13 +129,14 @@ class _Pair:
         self._moved = moved if self._moved is None else np.maximum(self._moved, moved)
         self._most_flipped = max(self._most_flipped, int(np.count_nonzero(moved >= 1)))
 
-    @property
-    def beyond_doubt(self) -> bool:
+    def beyond_doubt(self, shakes: int) -> bool:
         if self._moved is None:
             return False
         largest, _ = measures.largest_error(self.expected, self.actual)
         smooth = not self._holds_whole_numbers()
-        return largest is None or (smooth and largest > _BEYOND_DOUBT * self._moved.max(initial=0))
+        return largest is None or (
+            smooth and largest > _BEYOND_DOUBT / shakes * self._moved.max(initial=0)
+        )
 
     def agrees(self) -> bool:
         if self.vague or self.expected.shape != self.actual.shape:

@@ -100,7 +100,7 @@ class Bench:
         self, part: Part, what: str, rounding: Rounding | None = None, *, timed: bool = False
     ) -> Trial:
         """`what` says what the part is, for the progress bar."""
-        return self.judged(part, *self.job(part, what, timed), rounding)
+        return self.judged(part, *self.job(part, what, timed), rounding or Rounding(self.precision))
 
     def rounding_in(self, layers: Iterable[Trial]) -> Rounding:
         """As these single layers show it. A whole model is then allowed no more than that."""
@@ -122,19 +122,21 @@ class Bench:
         if ending.status != "outputs" and len(parts) > 1:
             halves = self.workers.map(self._together, _halves(parts))
             return [trial for half in halves for trial in half]
-        given = iter(outputs)
+        given, rounding = iter(outputs), Rounding(self.precision)
         return [
-            self.judged(part, ending, [y for _, y in zip(part.outputs, given, strict=False)])
+            self.judged(
+                part, ending, [y for _, y in zip(part.outputs, given, strict=False)], rounding
+            )
             for part in parts
         ]
 
     def judged(
-        self, part: Part, ending: Ending, outputs: Sequence[Array], rounding: Rounding | None = None
+        self, part: Part, ending: Ending, outputs: Sequence[Array], rounding: Rounding | None
     ) -> Trial:
+        """See `agreement.judge`."""
         if ending.status != "outputs":
             return Trial(part, ending)
         named = dict(zip(part.outputs, outputs, strict=True))
-        rounding = rounding or Rounding(self.precision)
         found = agreement.judge(part, named, rounding, self.toolchain.moves_channels)
         return Trial(part, ending, found)
 

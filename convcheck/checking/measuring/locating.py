@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from convcheck.checking.measuring.bench import Bench, Trial
@@ -41,7 +41,7 @@ class Search:
         self.runs_dynamic = bench.toolchain.dynamic and subject.is_dynamic  # as a whole
         self.dynamic = False  # whether parts must keep their sizes open to show the fault
         self.unmeasured: set[Node] = set()  # layers that could not be run by themselves
-        self._trials: dict[tuple[frozenset[Node], Node | None], Trial | None] = {}
+        self._trials: dict[Hashable, Trial | None] = {}
         self._kinds = self._distinct_layers() if len(subject.layers) > 1 else []
         # As a rule the whole model converts, so its layers need not wait for it.
         whole = subject.whole(dynamic=self.runs_dynamic)
@@ -49,15 +49,35 @@ class Search:
             partial(bench.job, whole, "the whole model"), self._run_first_of_each_kind
         )
         self.rounding = bench.rounding_in(first.values())
-        self.whole = self._fixed_if_need_be(bench.judged(whole, *ran, self.rounding))
+        self.whole = bench.judged(whole, *ran, rounding=None)
+        if not self._plainly_explained(first):
+            self._search(bench.judged(whole, *ran, self.rounding), first)
+        self.faults.sort(key=self._position)
+
+    def _plainly_explained(self, first: dict[Group, Trial]) -> bool:
+        """The usual case, and the quickest: it is right once one kind of layer is taken out."""
+        is_dynamic_drift = self.runs_dynamic and self.whole.rule
+        suspects = self._suspects(first) if self.whole.rule and not is_dynamic_drift else []
+        if len(suspects) != 1 or suspects[0][0].trial.rule != self.whole.rule:
+            return False
+        rest = self._trial(self._unblamed(suspects[0]))
+        # With no rest, it may be the opset that is refused.
+        if rest and rest.rule is None and (rest.agreement.is_plain or self.whole.rule == REFUSAL):
+            self.faults += suspects[0]
+        return bool(self.faults)
+
+    def _search(self, whole: Trial, first: dict[Group, Trial]) -> None:
+        self.whole, layers = self._fixed_if_need_be(whole), self.subject.layers
         if self.whole.rule and self._opset_is_refused():
             return
-        if len(subject.layers) == 1:
-            self.faults += [Fault(tuple(subject.layers), self.whole)] if self.whole.rule else []
+        if len(layers) == 1:
+            self.faults += [Fault(tuple(layers), self.whole)] if self.whole.rule else []
             return
-        self._confirm(self._suspects(self._run_first_of_each_kind() if self.dynamic else first))
+        for kind in self._suspects(self._run_first_of_each_kind() if self.dynamic else first):
+            # A layer may fail only because it was cut out, so it must fail in its place too.
+            if any(map(self._fails_in_place, kind[:_MOST_CONFIRMATIONS])):
+                self.faults += kind
         self._search_the_rest()
-        self.faults.sort(key=self._position)
 
     def _position(self, fault: Fault) -> int:
         return (
@@ -105,10 +125,12 @@ class Search:
         return self._run_alone([kind[0] for kind in self._kinds])
 
     def _run_alone(self, groups: Sequence[Group]) -> dict[Group, Trial]:
-        parts = {x: part for x in groups if (part := self.subject.part(x, dynamic=self.dynamic))}
-        trials = dict(zip(parts, self.bench.run_each(list(parts.values())), strict=True))
-        self._trials |= {(frozenset(group), group[-1]): trial for group, trial in trials.items()}
-        return trials
+        keys = {group: (frozenset(group), group[-1], self.dynamic) for group in groups}
+        new = (group for group in groups if keys[group] not in self._trials)
+        parts = {x: part for x in new if (part := self.subject.part(x, dynamic=self.dynamic))}
+        trials = zip(parts, self.bench.run_each(list(parts.values())), strict=True)
+        self._trials |= {keys[group]: trial for group, trial in trials}
+        return {group: trial for group in groups if (trial := self._trials.get(keys[group]))}
 
     def _suspects(self, first: dict[Group, Trial]) -> list[list[Fault]]:
         """What fails by itself, like ones together. A refusal counts only if the whole has one."""
@@ -128,18 +150,6 @@ class Search:
             for kind in faults
         )
         return sorted(filter(None, least), key=lambda kind: self._position(kind[0]))
-
-    def _confirm(self, suspects: list[list[Fault]]) -> None:
-        """A layer may fail only because it was cut out, so it must fail in its place too."""
-        if len(suspects) == 1 and suspects[0][0].trial.rule == self.whole.rule:
-            rest = self._trial(self._unblamed(suspects[0]))
-            if rest is None or rest.rule is None:
-                self.faults += suspects[0]
-                return
-        for kind in suspects:
-            tried = kind[:_MOST_CONFIRMATIONS]
-            if any(self._fails_in_place(fault) for fault in tried):
-                self.faults += kind
 
     def _fails_in_place(self, fault: Fault) -> bool:
         """In the model cut after it, with the faults before it taken out."""
@@ -178,7 +188,7 @@ class Search:
             note = f"{self.bench.title} may fail on more layers; mend these, and check it again."
             self.notes.append(note)
 
-    @cached_property
+    @property
     def _hiding(self) -> set[Node]:
         """The layers that keep the outputs from showing a fault: by chance, or by saturating."""
         producers, values = self.subject.graph.root.producers, self.subject.values
@@ -223,7 +233,7 @@ class Search:
         """None if those layers compute nothing but sizes."""
         if last:
             layers = self.subject.before(last, layers)
-        key = frozenset(layers), last
+        key = frozenset(layers), last, self.dynamic
         if key not in self._trials:
             part = self.subject.part(layers, last, dynamic=self.dynamic)
             what = f"{len(layers)} of its layers"
