@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorShapeProto
 
 from convcheck.checking.declared_shapes import stale_shapes
 from convcheck.formats.model import Model
@@ -50,6 +50,8 @@ def resized(model: Model, graph: OnnxGraph, asked: AskedShapes, *, and_batch: bo
     space = choose(result, asked, {})
     for value in proto.graph.output:
         dims, shape = value.type.tensor_type.shape.dim, space.trace.tensors["", value.name][0].shape
+        if shape and not value.type.tensor_type.HasField("shape"):
+            dims.extend([TensorShapeProto.Dimension()] * len(shape))
         for dim, size in list(zip(dims, shape or (), strict=False))[0 if and_batch else 1 :]:
             if size and not space.variables:
                 dim.dim_value = size

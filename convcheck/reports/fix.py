@@ -17,13 +17,13 @@ def render(result: FixResult) -> Page:
                 edit.op,
                 edit.layer,
                 ", ".join(edit.rules),
-                " + ".join(edit.ops),
                 edit.form,
                 f"{edit.added_nodes:+}",
+                " + ".join(edit.ops),
             ]
             for edit in result.edits
         ]
-        page.table([["op", "layer", "flagged for", "becomes", "form", "nodes"], *rows], "  ")
+        page.table([["op", "layer", "flagged for", "form", "nodes", "becomes"], *rows], "  ")
     for unfixed in result.unfixed:
         page.line(
             (f"cannot fix[{unfixed.rule}]", "bold red"),

@@ -94,10 +94,14 @@ class _Search:
         return [*([] if self._harmed_by_folding(form) else [Padder.PAD]), *constants, Padder.SLICES]
 
     def _harmed_by_folding(self, form: Form) -> bool:
-        """Whether an optimiser that moves the Pad into the average leaves one that is misread."""
-        if self.target is None or form.kernel.kind is not Kind.AVERAGE or form.unrolled:
+        """Whether an optimiser that moves the Pad into the layer leaves one that is misread."""
+        if self.target is None or form.unrolled or form.kernel.kind is Kind.DECONV:
             return False
         before, after = zip(*form.pad, strict=True)
+        if form.kernel.kind is not Kind.MAX and len(form.pad) == 1 and before != after:
+            return self.goal.is_plain  # onnx2tf reads the pads [a, b] of one axis as [b, b]
+        if form.kernel.kind is not Kind.AVERAGE:
+            return False
         folded = OnnxPadding(pads=before + after, count_include_pad=True)
         windows = (folded.windows(form.kernel, case.sizes) for case in self.cases)
         return any(disagreement(each, folded, self.opset) for each in windows)
