@@ -1,10 +1,10 @@
-"""The report of `diff`, as text, JSON or HTML."""
+"""The report of `diff`, as text, JSON or HTML; diff_gate.py has the other formats."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convcheck.reports import diff_phrases, json, phrases
+from convcheck.reports import diff_gate, diff_phrases, json, phrases
 from convcheck.reports.drawing import side_by_side
 from convcheck.reports.error_chart import error_chart
 from convcheck.reports.page import Page, Span
@@ -18,6 +18,8 @@ def render(result: DiffResult, format: str) -> Page | str:
     """The whole report, in a format that `diff --format` takes."""
     if format == "json":
         return json.render_diff(result)
+    if format in diff_gate.FORMATS:
+        return diff_gate.render(result, format)
     if format == "html":
         from convcheck.reports.html import fill_template  # Jinja is slow to load
 

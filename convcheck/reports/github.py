@@ -13,17 +13,17 @@ def render(run: Run) -> str:
     for model in run.models:
         file = in_repository(model.path)
         if model.error is not None:
-            unreadable.append(_annotation("error", model.error, file=file, title="unreadable"))
+            unreadable.append(annotation("error", model.error, file=file, title="unreadable"))
         for finding in model.findings:
             text = phrases.sentence(finding, model)
-            annotation = _annotation(finding.severity, text, file=file, title=finding.rule)
-            by_severity[finding.severity].append(annotation)
-    notes = [_annotation("notice", note, title="convcheck") for note in run.notes]
+            line = annotation(finding.severity, text, file=file, title=finding.rule)
+            by_severity[finding.severity].append(line)
+    notes = [annotation("notice", note, title="convcheck") for note in run.notes]
     total = f"convcheck: {phrases.verdict(run)}: {phrases.tally(run)}\n"
     return "".join([*unreadable, *by_severity["error"], *by_severity["warning"], *notes, total])
 
 
-def _annotation(level: str, text: str, **properties: str) -> str:
+def annotation(level: str, text: str, **properties: str) -> str:
     """One workflow command, such as "::error file=m.onnx,title=ceil-mode::text"."""
     listed = ",".join(f"{key}={_escape_property(value)}" for key, value in properties.items())
     return f"::{level} {listed}::{_escape_text(text)}\n"

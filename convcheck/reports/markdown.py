@@ -14,7 +14,8 @@ from convcheck.results import Finding, ModelResult, Run
 _MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
-def _escape(value: str) -> str:
+def escape(value: str) -> str:
+    """Text that stays text, in a table too."""
     return html.escape(_MARKUP.sub(r"\\\g<0>", phrases.printable(value)), quote=False)
 
 
@@ -23,22 +24,22 @@ def render(run: Run) -> str:
     for model in run.models:
         if model.error is not None or model.findings or phrases.remarks(model):
             lines += _model(model)
-    lines += [f"> {_escape(remark)}\n" for remark in phrases.closing_remarks(run)]
+    lines += [f"> {escape(remark)}\n" for remark in phrases.closing_remarks(run)]
     return "\n".join(lines)
 
 
 def _model(model: ModelResult) -> Iterator[str]:
-    yield f"### {_escape(model.path)}\n"
+    yield f"### {escape(model.path)}\n"
     if model.error is not None:
-        yield f"Could not be read: {_escape(model.error)}\n"
+        yield f"Could not be read: {escape(model.error)}\n"
     if model.findings:
         yield "| Severity | Rule | Layer | What changes | Measured | Fix |"
         yield "|---" * 6 + "|"
         yield from (_row(group, model) for group in phrases.folded(model.findings))
         yield ""
-    yield from (f"{_escape(remark)}\n" for remark in phrases.remarks(model))
+    yield from (f"{escape(remark)}\n" for remark in phrases.remarks(model))
     if table := matrix(model):
-        heading, *rows = (f"| {' | '.join(map(_escape, row))} |" for row in table)
+        heading, *rows = (f"| {' | '.join(map(escape, row))} |" for row in table)
         yield from (heading, "|---" * len(table[0]) + "|", *rows, "")
 
 
@@ -55,4 +56,4 @@ def _row(group: list[Finding], model: ModelResult) -> str:
         message += f" This is so {when}."
     measured = f"{first.confirmation.status}: {phrases.measurement(first.confirmation)}"
     cells = [first.severity, first.rule, layer, message, measured, first.advice]
-    return f"| {' | '.join(map(_escape, cells))} |"
+    return f"| {' | '.join(map(escape, cells))} |"

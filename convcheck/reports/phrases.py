@@ -233,7 +233,8 @@ def _likeness(finding: Finding) -> object:
 
 def names(findings: list[Finding]) -> str:
     """The first few findings' layers."""
-    listed = [finding.layer for finding in findings[:_MOST_NAMES]]
-    if len(findings) > _MOST_NAMES:
-        listed.append("...")
-    return ", ".join(listed)
+    return listed([finding.layer for finding in findings])
+
+
+def listed(layers: list[str]) -> str:
+    return ", ".join([*layers[:_MOST_NAMES], *["..."] * (len(layers) > _MOST_NAMES)])
