@@ -70,7 +70,7 @@ def _github(result: DiffResult | NotCompared) -> Iterator[str]:
 def _markdown(result: DiffResult | NotCompared) -> Iterator[str]:
     verdict = _verdict(result)
     yield f"## convcheck diff: {verdict.word.lower()}\n\n"
-    yield f"{escape(result.source)} against {escape(result.converted)}: {escape(verdict.detail)}\n\n"
+    yield escape(f"{result.source} against {result.converted}: {verdict.detail}") + "\n\n"
     if isinstance(result, NotCompared):
         return
     if result.divergences:
