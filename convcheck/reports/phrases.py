@@ -59,8 +59,14 @@ def kind(finding: Finding) -> str:
 
 
 def place(finding: Finding) -> str:
-    """The layer's name, with its subgraph if it is in one."""
-    return finding.layer + (f" in {finding.subgraph}" if finding.subgraph else "")
+    """The layer's name, with its module, and its subgraph if it is in one."""
+    name = with_module(finding.layer, finding.module)
+    return name + (f" in {finding.subgraph}" if finding.subgraph else "")
+
+
+def with_module(layer: str, module: str | None) -> str:
+    """Such as "node_Conv_301 [layer2.0.conv1]"."""
+    return f"{layer} [{module}]" if module and module != layer else layer
 
 
 def proved_cause(finding: Finding) -> str | None:
@@ -129,8 +135,8 @@ def drift(result: Drift, model: ModelResult) -> str:
 def toolchain_run(run: ToolchainRun, model: ModelResult) -> str:
     """What the whole model did in one toolchain."""
     outcome = _FATES.get(run.status, run.status)
-    if run.status == "right" and run.relative_error:
-        outcome += f", to within {run.relative_error:.1e} of the largest value"
+    if run.status == "right":
+        outcome += f", max error {run.max_abs_error or 0:.2g}"
     elif run.status == "wrong" and run.max_abs_error is not None:
         outcome += f", {error_size(run.max_abs_error, run.relative_error)}"
     elif run.status == "wrong":
@@ -227,7 +233,8 @@ def _likeness(finding: Finding) -> object:
 
 def names(findings: list[Finding]) -> str:
     """The first few findings' layers."""
-    listed = [finding.layer for finding in findings[:_MOST_NAMES]]
-    if len(findings) > _MOST_NAMES:
-        listed.append("...")
-    return ", ".join(listed)
+    return listed([finding.layer for finding in findings])
+
+
+def listed(layers: list[str]) -> str:
+    return ", ".join([*layers[:_MOST_NAMES], *["..."] * (len(layers) > _MOST_NAMES)])

@@ -16,6 +16,7 @@ from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.measuring.reproducer import Reproducers
 from convcheck.errors import CannotRun
 from convcheck.layers import Shapes, spell
+from convcheck.replay.steps import is_constant
 from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
@@ -93,7 +94,7 @@ def _whole_run(search: Search) -> ToolchainRun:
         name=bench.toolchain.name,
         version=bench.version,
         precision=bench.precision,
-        status="wrong" if agreement.wrong else "right",
+        status=search.whole.status,
         max_abs_error=agreement.largest,
         relative_error=agreement.relative,
         sizes=(search.subject.shapes,),
@@ -102,7 +103,7 @@ def _whole_run(search: Search) -> ToolchainRun:
     )
     if ending.status == "outputs":
         return run
-    return replace(run, status=ending.status, max_abs_error=None, relative_error=None)
+    return replace(run, max_abs_error=None, relative_error=None)
 
 
 def _worst(runs: Sequence[ToolchainRun]) -> ToolchainRun:
@@ -152,15 +153,18 @@ def _cuts(sizes: AllSizes, bench: Bench) -> Iterator[Finding]:
 
 
 def _notes(search: Search) -> Iterator[str]:
-    title = search.bench.title
+    title, precision = search.bench.title, search.bench.precision
     yield from search.notes
     if unsure := search.whole.agreement.unsure:
         yield (
             f"{title} is not judged by the output {', '.join(map(repr, unsure))}, which is no array"
             " of numbers, or which rounding or chance alone can change altogether."
         )
-    error, usual = search.whole.agreement.relative or 0, _MAGNIFIED * SHAKE[search.bench.precision]
-    if error > usual and not search.faults:
+    whole = search.whole
+    outputs = (whole.part.values.get(name) for name in whole.part.outputs)
+    if not whole.rule and all(y is not None and y.size > 1 and is_constant(y) for y in outputs):
+        yield "Its outputs are blank on this input, so it was judged by the tensors before them."
+    elif not search.faults and (whole.agreement.relative or 0) > _MAGNIFIED * SHAKE[precision]:
         yield (
             f"Each layer is right in {title}, and the model magnifies their rounding on this input:"
             " onnxruntime's own outputs move as far when its tensors are rounded otherwise."
