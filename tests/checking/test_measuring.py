@@ -237,7 +237,7 @@ def test_random_nodes_are_no_fault_and_hide_none(fake):
         node("Tanh", "sum", "after"),
     ]
     result = fake.check(net(nodes, 8))
-    assert result.passed and any("random" in note for note in result.notes)
+    assert result.passed and any("chance" in note for note in result.notes)
     fake.does(wrong="Relu Tanh")
     assert blamed(fake.check(net(nodes, 8))) == [(DRIFT, "before"), (DRIFT, "after")]
 
