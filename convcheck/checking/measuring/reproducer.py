@@ -6,6 +6,7 @@ import io
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
@@ -54,7 +55,8 @@ class Reproducers:
             part.save(script.with_name("model.onnx"))
             for file, tensors in (("input.npz", part.inputs), ("expected.npz", part.outputs)):
                 content = io.BytesIO()
-                np.savez(content, allow_pickle=False, **{x: part.values[x] for x in tensors})
+                arrays: dict[str, Any] = {x: part.values[x] for x in tensors}
+                np.savez(content, **arrays)
                 script.with_name(file).write_bytes(content.getvalue())
         return folder
 
