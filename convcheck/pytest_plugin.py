@@ -33,6 +33,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--convcheck-python", action="append", metavar="NAME=PYTHON", help="as convcheck --python"
     )
+    group.addoption(
+        "--convcheck-timeout", type=float, metavar="SECONDS", help="as convcheck --timeout"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -50,7 +53,7 @@ def pytest_configure(config: pytest.Config) -> None:
         targets=targets, static=option.convcheck_static, baseline=option.convcheck_baseline
     )
     try:
-        workers = Workers(interpreters(option.convcheck_python))
+        workers = Workers(interpreters(option.convcheck_python), option.convcheck_timeout)
         config.add_cleanup(workers.close)
         config.stash[_GATE] = Gate(flags=flags, options={"workers": workers})
     except ConvcheckError as error:

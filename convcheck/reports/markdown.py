@@ -52,6 +52,8 @@ def _row(group: list[Finding], model: ModelResult) -> str:
     message = first.message
     if cause := phrases.proved_cause(first):
         message += f" Cause: {cause}."
+    if first.reproducer:
+        message += f" Reproducer: {first.reproducer}."
     if when := phrases.occurs(first, model):
         message += f" This is so {when}."
     measured = f"{first.confirmation.status}: {phrases.measurement(first.confirmation)}"

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from convcheck.checking.measuring import reference
+from convcheck.checking.measuring.agreement import in_layout_of
 from convcheck.checking.measuring.bench import Bench, Trial
 from convcheck.checking.measuring.subject import Subject
 from convcheck.onnx_graph.nodes import Node
@@ -156,11 +161,33 @@ class Search:
         layers, last = {*self._unblamed(self.faults), *fault.layers}, fault.layers[-1]
         if fault.trial.rule == REFUSAL:  # a toolchain may only refuse to end a model there
             last = next((reader for reader in self.subject.readers(last) if reader in layers), last)
+        elif trial := self._right_after_faults(fault, layers):
+            return trial.rule is not None
         trial = self._trial(layers, last)
         if trial is None or trial.rule == fault.trial.rule:
             return trial is not None
         # A refusal further up hides the answer, and the model fails in any case.
         return trial.rule == REFUSAL and self.whole.rule is not None
+
+    def _right_after_faults(self, fault: Fault, layers: set[Node]) -> Trial | None:
+        """Taking those out would leave it cut out, so it is judged on what they really give it."""
+        subject, alone = self.subject, fault.trial.part
+        drifting = {node for x in self.faults if x.trial.rule == DRIFT for node in x.layers}
+        if not drifting.issuperset(map(subject.graph.root.producers.get, alone.inputs)):
+            return None
+        part = subject.giving([*alone.inputs, *alone.outputs], layers | drifting, self.dynamic)
+        ending, outputs = self.bench.job(part or alone, "a layer in its place")
+        if not part or ending.status != "outputs":
+            return None
+        feeds = {}
+        for name, actual in zip(alone.inputs, outputs, strict=False):
+            own = alone.values[name]
+            x = in_layout_of(own, actual, self.bench.toolchain.moves_channels, strict=False)
+            if x.shape != own.shape or not np.isfinite(x).all():
+                return None
+            feeds[name] = np.asarray(x, own.dtype, order="C")
+        replayed = replace(alone, values=reference.run(alone.graph, feeds))
+        return self.bench.judged(replayed, ending, outputs[len(feeds) :], self.rounding)
 
     def _search_the_rest(self) -> None:
         """Whatever fails once the known faults are taken out is one more."""

@@ -85,12 +85,12 @@ class Subject:
     def part(
         self, layers: Collection[Node], last: Node | None = None, *, dynamic: bool = False
     ) -> Part | None:
-        """These layers, giving all that the others read, or else only what the `last` makes.
-
-        None if they compute nothing but sizes.
-        """
+        """These layers, giving all that the others read, or else only what the `last` makes."""
         layers = set(layers)
-        ends = self._ends([last] if last else layers, layers)
+        return self.giving(self._ends([last] if last else layers, layers), layers, dynamic)
+
+    def giving(self, ends: Sequence[str], layers: Collection[Node], dynamic: bool) -> Part | None:
+        """Those of the layers that these tensors need. None if they are nothing but sizes."""
         nodes = self._making(ends, layers)
         made = {name for node in nodes for name in node.outputs}
         reads = (name for node in nodes for name in (*node.inputs, *sorted(node.reads())))
