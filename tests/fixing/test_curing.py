@@ -131,7 +131,7 @@ def test_a_layer_with_no_cure_exits_1_and_names_the_forms(fake, cli, save, tmp_p
     outcome = cli("fix", save(original), "--target", "fake", "-o", tmp_path / "out.onnx")
     pool, sigmoid = (line for line in outcome.out.splitlines() if line.startswith("cannot fix"))
     assert outcome.code == 1 and "wrong before, wrong now" in outcome.out
-    assert "Tried: Slices; strided Slices" in pool and "No other exact form" in sigmoid
+    assert "Tried: strided Slices; Slices" in pool and "No other exact form" in sigmoid
     assert ops(onnx.load(tmp_path / "out.onnx")) == ["Pad", "Conv", "MaxPool", "Sigmoid"]
 
 

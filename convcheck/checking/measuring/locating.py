@@ -46,6 +46,9 @@ class Search:
         self.runs_dynamic = bench.toolchain.dynamic and subject.is_dynamic  # as a whole
         self.dynamic = False  # whether parts must keep their sizes open to show the fault
         self.unmeasured: set[Node] = set()  # layers that could not be run by themselves
+        self._cleared: set[Node] = (
+            set()
+        )  # right in place, and wrong once a fault before is taken out
         self._trials: dict[Hashable, Trial | None] = {}
         self._kinds = self._distinct_layers() if len(subject.layers) > 1 else []
         # As a rule the whole model converts, so its layers need not wait for it.
@@ -162,6 +165,7 @@ class Search:
         if fault.trial.rule == REFUSAL:  # a toolchain may only refuse to end a model there
             last = next((reader for reader in self.subject.readers(last) if reader in layers), last)
         elif trial := self._right_after_faults(fault, layers):
+            self._cleared.update(() if trial.rule else fault.layers)
             return trial.rule is not None
         trial = self._trial(layers, last)
         if trial is None or trial.rule == fault.trial.rule:
@@ -173,6 +177,7 @@ class Search:
         """Taking those out would leave it cut out, so it is judged on what they really give it."""
         subject, alone = self.subject, fault.trial.part
         drifting = {node for x in self.faults if x.trial.rule == DRIFT for node in x.layers}
+        drifting |= self._cleared
         if not drifting.issuperset(map(subject.graph.root.producers.get, alone.inputs)):
             return None
         part = subject.giving([*alone.inputs, *alone.outputs], layers | drifting, self.dynamic)
@@ -253,7 +258,7 @@ class Search:
         return best
 
     def _unblamed(self, faults: Collection[Fault]) -> list[Node]:
-        blamed = self._hiding.union(*(fault.layers for fault in faults))
+        blamed = self._hiding.union(self._cleared, *(fault.layers for fault in faults))
         return [node for node in self.subject.layers if node not in blamed]
 
     def _trial(self, layers: Collection[Node], last: Node | None = None) -> Trial | None:

@@ -77,7 +77,7 @@ class _Search:
             yield from self._over_padded()
         yield from self._unpadded(kernel)
         if self.target is None:
-            yield from self._over_padded()
+            yield from (form for form in self._over_padded() if form.crop)
         if goal.is_plain and goal.channels and kernel.kind is not Kind.MAX:
             yield from self._unpadded(dense._replace(kind=Kind.CONV))
         if kernel.kind in (Kind.MAX, Kind.AVERAGE) or (goal.is_plain and kernel.kind.pools):
