@@ -28,6 +28,7 @@ from convcheck.runtimes.toolchains import PRECISIONS, Toolchain
 from convcheck.runtimes.workers.pool import Workers
 from convcheck.runtimes.workers.process import Ending, Job
 
+REFUSAL, DRIFT = "toolchain-refusal", "toolchain-drift"
 _MOST_TOGETHER = 40  # parts in one job: a converter's time grows faster than its graph
 _MOST_BYTES_TOGETHER = 2**27
 _USUAL = ModelProto(ir_version=7, opset_import=[helper.make_opsetid("", 13)])
@@ -50,8 +51,8 @@ class Trial(NamedTuple):
     def rule(self) -> str | None:
         """The one that it breaks."""
         if self.ending.status != "outputs":
-            return "toolchain-refusal"
-        return "toolchain-drift" if self.agreement.wrong else None
+            return REFUSAL
+        return DRIFT if self.agreement.wrong else None
 
 
 class Bench:
@@ -85,7 +86,7 @@ class Bench:
     def refusal_of_opset(self, model: ModelProto) -> Trial | None:
         """Its refusal of a plain layer under the model's version numbers, if those are to blame."""
         trial = self.run(_plain_convolution(model), "a plain layer")
-        if trial.rule != "toolchain-refusal":
+        if trial.rule != REFUSAL:
             return None
         self._outputs_of_control(_plain_convolution(_USUAL))
         return trial

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from convcheck.checking import wording
 from convcheck.checking.measuring.agreement import Mismatch
-from convcheck.checking.measuring.bench import Trial
+from convcheck.checking.measuring.bench import REFUSAL, Trial
 from convcheck.checking.measuring.exported import Exported
-from convcheck.checking.measuring.locating import REFUSAL, Fault, Search
+from convcheck.checking.measuring.locating import Search
+from convcheck.checking.measuring.trials import Fault
 from convcheck.errors import CannotRun
 from convcheck.formats.onnx.model import OnnxModel
 from convcheck.geometry import Windows
@@ -129,7 +130,7 @@ def _message(search: Search, fault: Fault, others: list[str], cause: black_box.C
         how = "No known cause reproduces its values."
     else:
         how = "No more of its layers could be singled out."
-    where = " when its input size is dynamic" if search.dynamic else ""
+    where = " when its input size is dynamic" if search.trials.dynamic else ""
     return f"{title} gets {what} wrong{company}{where}. {how}"
 
 

@@ -13,8 +13,9 @@ from jinja2 import Environment, PackageLoader
 
 from convcheck import outputs
 from convcheck.checking.measuring.bench import Bench, Trial
-from convcheck.checking.measuring.locating import Fault, Search
+from convcheck.checking.measuring.locating import Search
 from convcheck.checking.measuring.miniature import miniatures
+from convcheck.checking.measuring.trials import Fault
 from convcheck.results import Finding
 from convcheck.running.noise import OF_TENSOR, RELATIVE
 

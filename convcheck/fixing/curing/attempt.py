@@ -12,7 +12,8 @@ from convcheck.checking.measuring import findings
 from convcheck.checking.measuring.bench import Bench
 from convcheck.checking.measuring.command import sizes_to_run
 from convcheck.checking.measuring.exported import Exported
-from convcheck.checking.measuring.locating import Fault, Group, Search
+from convcheck.checking.measuring.locating import Search
+from convcheck.checking.measuring.trials import Fault, Group
 from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.fixing import editing
 from convcheck.fixing.curing import choosing

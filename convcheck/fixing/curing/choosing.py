@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from convcheck.checking.measuring.locating import Group, Search
+from convcheck.checking.measuring.locating import Search
 from convcheck.checking.measuring.parts import Part
+from convcheck.checking.measuring.trials import Group
 from convcheck.fixing.curing.rewrites import Choice, Rewriter
 
 

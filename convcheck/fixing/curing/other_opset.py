@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convcheck.checking.measuring.locating import REFUSAL
+from convcheck.checking.measuring.bench import REFUSAL
 from convcheck.checking.measuring.parts import Part
 from convcheck.errors import CannotRun
 from convcheck.fixing.curing.attempt import Attempt, Patient
