@@ -56,7 +56,12 @@ def spanning(shape: Ints, values: range, seed: int = 0) -> Array:
     return cells.reshape(shape)
 
 
-def feeds(inputs: Sequence[Input], shapes: Shapes, data: Mapping[str, Array]) -> dict[str, Array]:
+def feeds(
+    inputs: Sequence[Input],
+    shapes: Shapes,
+    data: Mapping[str, Array],
+    positive_to: float | None = None,
+) -> dict[str, Array]:
     """An array for every input: the user's if it has the wanted shape, and else a seeded one."""
     found = {}
     for seed, (name, _, dtype) in enumerate(inputs):
@@ -68,5 +73,5 @@ def feeds(inputs: Sequence[Input], shapes: Shapes, data: Mapping[str, Array]) ->
         elif 4 * prod(shape) > limits.MEMORY // 2:
             raise CannotRun(f"its input {spell(shape)} is over the memory budget")
         else:
-            found[name] = seeded(shape, dtype, seed)
+            found[name] = seeded(shape, dtype, seed, positive_to=positive_to)
     return found

@@ -41,8 +41,8 @@ OF_TERMS = 50  # times a slice's own float32 rounding, which follows the terms s
 SHAKE = {"float32": 1e-5, "float16": 5e-4, "bfloat16": 4e-3}  # of each value
 # The largest error of a sound convolution, over its channel's largest value. Winograd's method and
 # sums in half precision lose far more than one rounding: 8e-4 in MNN, and 7e-3 in tract.
-CONVOLUTION = {"float32": 6e-4, "float16": 4e-3}  # by the model's own type; thrice this is allowed
-SHAKE_IN_STEPS = 0.4  # of a quantiser's grid
+LONG_SUM = {"float32": 6e-4, "float16": 4e-3}  # by the model's own type; thrice this is allowed
+SHAKE_IN_STEPS = 1 / 3  # of a quantiser's grid
 APPROXIMATED = (
     1e-6  # absolutely, in a function such as Sigmoid, which runtimes do not compute exactly
 )

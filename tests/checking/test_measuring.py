@@ -156,7 +156,7 @@ def test_the_file_is_run_as_it_is_and_like_layers_run_once_in_one_job(fake, save
     assert fake.check(path).passed
     layers, whole = sorted(fake.log(), key=lambda job: len(job["ops"]))
     assert whole["sha256"] == hashlib.sha256(path.read_bytes()).hexdigest()
-    assert sorted(layers["ops"]) == ["Conv", "Relu"]
+    assert sorted(layers["ops"]) == ["Conv", "Conv", "Relu"]  # on signed input, and on positive
 
 
 def test_a_cut_out_keeps_the_producer_that_some_toolchains_go_by(fake):
@@ -338,3 +338,45 @@ def test_a_framework_and_a_toolchain_in_one_call(fake):
     result = fake.check(SAMPLES / "ceil_pool.onnx", "tensorflow", "fake")
     found = [(each.rule, each.framework, each.layer) for each in result.findings]
     assert found == [("ceil-mode", "tensorflow", "pool1"), (DRIFT, "fake", "pool1")]
+
+
+def test_a_model_that_needs_positive_input_gets_it(fake):
+    logarithmic = chain("Log", "Conv", "Sigmoid")
+    assert fake.check(logarithmic).passed
+    fake.does(wrong="Conv")
+    assert blamed(fake.check(logarithmic)) == [(DRIFT, "conv1")]
+
+
+def test_a_model_that_gives_only_nan_is_not_passed(fake):
+    with pytest.raises(ConvcheckError, match="'sqrt2' gives NaN"):
+        fake.check(chain("Abs", "Neg", "Sqrt", "Conv"))
+
+
+def test_a_layer_that_only_pixels_reach_is_judged(fake):
+    nodes = [node("Sub", "x,floor", "dark"), node("Relu", "dark", "lit")]
+    nodes += [window("Conv", "lit", "conv", 3, 2, 1)]
+    fake.does(same_padding="Conv")
+    assert blamed(fake.check(net(nodes, 8, constants={"floor": np.float32(20)}))) == [
+        (DRIFT, "conv")
+    ]
+
+
+def test_classes_as_the_output_hide_no_fused_fault(fake):
+    nodes = [window("Conv", "x", "conv", 3, 1, 1), node("Tanh", "conv", "tanh")]
+    nodes += [node("GlobalAveragePool", "tanh", "mean"), node("ArgMax", "mean", "y", axis=1)]
+    fake.does(wrong_fused="Conv Tanh")  # which keeps the order of the classes
+    assert blamed(fake.check(net(nodes, 8, out=onnx.TensorProto.INT64))) == [(DRIFT, "conv")]
+
+
+def test_a_quantised_layer_is_run_between_its_quantisers(fake):
+    def rounded(source, name):
+        codes = node("QuantizeLinear", f"{source},step,zero", f"{name}_codes")
+        return [codes, node("DequantizeLinear", f"{name}_codes,step,zero", name)]
+
+    nodes = [*rounded("x", "a"), window("Conv", "a", "conv", 3, 1, 1), *rounded("conv", "b")]
+    nodes += [window("MaxPool", "b", "pool", 2, 2), *rounded("pool", "y")]
+    quantised = net(nodes, 8, constants={"step": np.float32(0.05), "zero": np.int8(0)})
+    assert fake.check(quantised).passed
+    fake.does(wrong_fused="DequantizeLinear Conv")
+    (finding,) = fake.check(quantised).findings
+    assert (finding.layer, finding.together_with) == ("conv", ())

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from fake_toolchain import chain
-from models import ROOT, assert_close, model, net, node, normal, run, single, window
+from models import ROOT, assert_close, model, net, node, normal, run, single, value, window
 
 import convcheck
 
@@ -209,3 +209,15 @@ def test_the_summary_gives_the_form_and_its_costs(fake, cli, save, tmp_path, mon
     assert (outcome.code, row[:5]) == (0, ["Conv", "y", "toolchain-drift", "Pad", "+1"])
     assert "wrong before, right now" in outcome.out and "times the former" in outcome.out
     assert fake.check(output).passed
+
+
+def test_an_old_model_stays_valid(fake):
+    original = single("Conv", 8, 3, 2, 1, opset=7)
+    original.ir_version = 3
+    original.graph.input.append(value("w3", [2, 2, 3, 3]))
+    original.graph.output[0].CopyFrom(value("y", [1, 2, 4, 4]))
+    fake.does(same_padding="Conv", refuse="Pad")
+    result = cured(fake, original)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert result.model.ir_version == 3
+    assert_cured(fake, original, result)

@@ -169,6 +169,10 @@ def test_each_toolchain_with_no_network_and_no_pip(real):
     assert real.blamed(CASES[wrong]()) == [(DRIFT, "y")]
     assert real.blamed(CASES[refused]()) == [(REFUSAL, "y")]
 
+    if real.name != "opencv":  # whose fault is a Resize, which has no other form
+        cured = convcheck.fix(CASES[wrong](), target=real.name, workers=real.workers)
+        assert [(x.status_before, x.status) for x in cured.toolchains] == [("wrong", "right")]
+
     if real.name in ("mnn", "ncnn", "onnx2tf"):  # the head of SqueezeNet, at an opset below 13
         head = [
             window("Conv", "x", "conv", 1),

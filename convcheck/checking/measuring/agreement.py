@@ -69,7 +69,9 @@ def judge(
             pair.allow_for(other[pair.name])
         differing = [pair for pair in differing if not pair.agrees()]
     errors = [
-        measures.largest_error(pair.expected, pair.actual) for pair in pairs if not pair.vague
+        measures.largest_error(pair.expected, pair.actual)
+        for pair in pairs
+        if pair in differing or pair.is_measurable
     ]
     largest, relative = max(errors, key=lambda e: np.inf if e[1] is None else e[1], default=(0, 0))
     return Agreement(
@@ -100,7 +102,7 @@ def _long(x: Array) -> list[int]:
     return [size for size in x.shape if size != 1]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Pair:
     """One output both ways, and how far the shaken runs have moved it so far."""
 
@@ -120,6 +122,11 @@ class _Pair:
                 np.asarray(self.expected, wide),
                 np.asarray(self.actual, wide),
             )
+
+    @property
+    def is_measurable(self) -> bool:
+        """The distance between two classes means nothing."""
+        return not self.vague and self.expected.dtype.kind == "f"
 
     def allow_for(self, other: Array) -> None:
         if other.shape != self.expected.shape:  # as when a threshold picks detections

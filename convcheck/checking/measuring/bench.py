@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from convcheck import limits
 from convcheck.checking.measuring import agreement, reference
 from convcheck.checking.measuring.agreement import Agreement
 from convcheck.checking.measuring.parts import Part, empty_like, side_by_side
-from convcheck.checking.measuring.shaking import CONVOLUTIONS, Rounding
+from convcheck.checking.measuring.shaking import Rounding
 from convcheck.errors import NotInstalled
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -105,12 +104,12 @@ class Bench:
 
     def rounding_in(self, layers: Iterable[Trial]) -> Rounding:
         """As these single layers show it. A whole model is then allowed no more than that."""
-        errors = (
-            trial.agreement.relative or 0
-            for trial in layers
-            if not trial.rule and trial.part.proto.graph.node[-1].op_type in CONVOLUTIONS
-        )
-        return Rounding(self.precision, max(errors, default=math.inf))
+        seen: dict[str, float] = {}
+        for trial in (trial for trial in layers if not trial.rule and not trial.agreement.unsure):
+            ops = [node.op_type for node in trial.part.proto.graph.node]
+            if not any(op.endswith("uantizeLinear") for op in ops):  # those are shaken in steps
+                seen[ops[-1]] = max(seen.get(ops[-1], 0), trial.agreement.relative or 0)
+        return Rounding(self.precision, seen)
 
     def run_each(self, parts: Sequence[Part]) -> list[Trial]:
         """Many to a job. Where one is refused, its parts are halved until each has its answer."""

@@ -16,7 +16,6 @@ from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.measuring.reproducer import Reproducers
 from convcheck.errors import CannotRun
 from convcheck.layers import Shapes, spell
-from convcheck.replay.steps import is_constant
 from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
@@ -160,11 +159,19 @@ def _notes(search: Search) -> Iterator[str]:
             f"{title} is not judged by the output {', '.join(map(repr, unsure))}, which is no array"
             " of numbers, or which rounding or chance alone can change altogether."
         )
-    whole = search.whole
-    outputs = (whole.part.values.get(name) for name in whole.part.outputs)
-    if not whole.rule and all(y is not None and y.size > 1 and is_constant(y) for y in outputs):
+    whole, subject = search.whole, search.subject
+    if idle := [node.name for node in subject.idle]:
+        more = f" and {len(idle) - 1} more" if idle[1:] else ""
+        yield f"'{idle[0]}'{more} got only one value from this input; --data would test more."
+    if any(node.op == "If" for _, node in subject.graph.nodes.values()):
+        yield "Only the branch of an If that this input takes was run; --data can take another."
+    if not whole.rule and all(map(subject.values.is_blank, whole.part.outputs)):
         yield "Its outputs are blank on this input, so it was judged by the tensors before them."
-    elif not search.faults and (whole.agreement.relative or 0) > _MAGNIFIED * SHAKE[precision]:
+    elif (
+        subject.layers[1:]
+        and not search.faults
+        and (whole.agreement.relative or 0) > _MAGNIFIED * SHAKE[precision]
+    ):
         yield (
             f"Each layer is right in {title}, and the model magnifies their rounding on this input:"
             " onnxruntime's own outputs move as far when its tensors are rounded otherwise."

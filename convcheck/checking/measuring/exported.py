@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from convcheck.checking.measuring.subject import Subject
+from convcheck.errors import CannotRun
 from convcheck.formats.model import Model
 from convcheck.layers import Shapes, Site
 from convcheck.onnx_graph.explicit import explicit_editor
@@ -47,6 +48,29 @@ class Exported:
         self, workers: Workers, data: Mapping[str, Array], all_sizes: Sequence[Shapes]
     ) -> Iterator[Subject]:
         """With the reference's tensors on the user's data, or on seeded input. Raises CannotRun."""
-        feeds = inputs.feeds(self._model.inputs, self._shapes, data)
-        with workers.folder() as folder:
-            yield Subject(self.graph, feeds, file=self._file, folder=folder, other_sizes=all_sizes)
+
+        def on(positive_to: float | None, folder: Path) -> Subject:
+            feeds = inputs.feeds(self._model.inputs, self._shapes, data, positive_to)
+            return Subject(self.graph, feeds, file=self._file, folder=folder, other_sizes=all_sizes)
+
+        with ExitStack() as folders:
+            best = on(None, folders.enter_context(workers.folder()))
+            # A logarithm has no use for signed values, and a threshold may expect pixels.
+            for positive_to in (1, 255) if self._shapes.keys() - data.keys() else ():
+                if any(_gaps(best)):
+                    with suppress(CannotRun):
+                        other = on(positive_to, folders.enter_context(workers.folder()))
+                        best = min(best, other, key=_gaps)
+            if _gaps(best)[0]:
+                undefined = best.values.undefined
+                nodes = self.graph.root.nodes
+                name = self.site_of(next(x for x in nodes if undefined & {*x.outputs})).name
+                raise CannotRun(f"'{name}' gives NaN; give an input that suits it as --data")
+            yield best
+
+
+def _gaps(subject: Subject) -> tuple[bool, int, int]:
+    """What an input leaves untested, the worst first: outputs, tensors and layers."""
+    undefined = subject.values.undefined
+    outputs = (value.name for value in subject.graph.proto.graph.output)
+    return not undefined.isdisjoint(outputs), len(undefined), len(subject.idle)

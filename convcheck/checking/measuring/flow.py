@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, Scope
@@ -37,6 +37,17 @@ def random_nodes(graph: OnnxGraph) -> list[Node]:
         return node.op.startswith(_RANDOM) or any(draws(*each) for each in inner)
 
     return [node for node in graph.root.nodes if draws(graph.root, node)]
+
+
+def up_to_dequantiser(readers: Mapping[str, Sequence[Node]], name: str) -> list[Node]:
+    """The activation, quantiser and dequantiser that alone read a tensor, one after another."""
+    passed: list[Node] = []
+    for ops in (("Relu", "Clip"), ("QuantizeLinear",), ("DequantizeLinear",)):
+        later = readers.get(passed[-1].output if passed else name, ())
+        if later and all(node.proto.op_type in ops for node in later):
+            passed.append(later[0])
+    ends = [node.proto.op_type for node in passed[-2:]]
+    return passed if ends == ["QuantizeLinear", "DequantizeLinear"] else []
 
 
 def leading_to(

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial
 
-from convcheck.checking.measuring import shrinking
+from convcheck.checking.measuring import flow, shrinking
 from convcheck.checking.measuring.bench import DRIFT, REFUSAL, Bench, Trial
 from convcheck.checking.measuring.subject import Subject
 from convcheck.checking.measuring.suspects import Suspects
 from convcheck.checking.measuring.trials import Fault, Trials
+from convcheck.onnx_graph.facts import numpy_type
 from convcheck.onnx_graph.nodes import Node
-from convcheck.replay.steps import is_constant
 
 _MOST_SEARCHES = 8  # for groups of layers that fail only together; each takes a dozen conversions
 _MOST_CONFIRMATIONS = 3  # among like layers, before all of them count as right in place
@@ -33,6 +33,10 @@ class Search:
         ran, alone = bench.workers.both(
             partial(bench.job, whole, "the whole model"), self._suspects.first_of_each_kind
         )
+        if subject.is_dynamic and not bench.toolchain.dynamic:
+            self.notes.append(
+                f"{bench.title} got the model with its sizes fixed, as it must in your conversion."
+            )
         self.rounding = self.trials.rounding = bench.rounding_in(alone.values())
         self.whole = bench.judged(whole, *ran, rounding=None)
         if not self._plainly_explained():
@@ -68,6 +72,8 @@ class Search:
         elif len(layers) == 1:
             self.faults += [Fault(tuple(layers), self.whole)] if self.whole.rule else []
         else:
+            if not self.whole.agreement.is_plain and self.bench.precision == "float32":
+                self._suspects.tell_all_apart()
             for kind in self._suspects.by_kind(with_refusals=is_refused):
                 # A layer may fail only because it was cut out, so it must fail in its place too.
                 if any(map(self._fails_in_place, kind[:_MOST_CONFIRMATIONS])):
@@ -137,11 +143,18 @@ class Search:
 
     @property
     def _hiding(self) -> set[Node]:
-        """The layers that keep the outputs from showing a fault: by chance, or by saturating."""
-        producers, values = self.subject.graph.root.producers, self.subject.values
-        outputs = () if self.whole.rule else self.whole.part.outputs
-        blank = (name for name in outputs if name in values and is_constant(values[name]))
-        return self.subject.random | {producers[name] for name in blank if name in producers}
+        """The layers that keep outputs from showing a fault: by chance, or by telling little."""
+        subject, found = self.subject, set[Node]()
+        values, unsure = subject.values, self.whole.agreement.unsure
+
+        def tells_little(name: str) -> bool:
+            is_whole_numbers = name in values and numpy_type(values.facts[name].dtype).kind != "f"
+            return is_whole_numbers or values.is_blank(name) or name in unsure
+
+        if not self.whole.rule:
+            outputs, root = self.whole.part.outputs, subject.graph.root
+            found = flow.leading_to(root, outputs, lambda name: not tells_little(name))
+        return subject.random | found.intersection(subject.layers)
 
     def _unblamed(self, faults: Collection[Fault]) -> list[Node]:
         blamed = self._hiding.union(self._cleared, *(fault.layers for fault in faults))

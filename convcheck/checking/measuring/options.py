@@ -36,11 +36,8 @@ class Measured(NamedTuple):
             readings = dict(layer.frameworks)
             for run in self.runs:
                 exact: bool | None = (run.name, layer.output) not in failed
-                if (
-                    exact
-                    and run.status != "right"
-                    and (layer.subgraph or layer.output in run.unmeasured)
-                ):
+                unseen = run.status != "right" and layer.output in run.unmeasured
+                if exact and (layer.subgraph or unseen):
                     exact = None
                 readings[run.name] = Reading(layer.output_shape if exact else None, exact)
             return replace(layer, frameworks=readings)

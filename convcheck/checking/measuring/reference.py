@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 from convcheck import limits
 from convcheck.errors import CannotRun, OverBudget
 from convcheck.geometry.onnx_runtimes import depends_on_version
-from convcheck.layers import Fact
+from convcheck.layers import Fact, known
 from convcheck.onnx_graph.explicit import explicit_editor
 from convcheck.onnx_graph.facts import Array, of_array
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -23,6 +24,7 @@ class Tensors(Mapping[str, Array]):
 
     def __init__(self, folder: Path | None = None) -> None:
         self.facts: dict[str, Fact] = {}
+        self.ranges: dict[str, tuple[float, float]] = {}  # least and largest; NaN if one is
         self._folder, self._room = folder, limits.KEPT_TENSOR_BYTES
         self._kept: dict[str, Array | Path] = {}
 
@@ -31,12 +33,25 @@ class Tensors(Mapping[str, Array]):
         if name in self.facts or not (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
             return
         self.facts[name] = of_array(value)
+        self.ranges[name] = (float(value.min()), float(value.max())) if value.size else (0, 0)
         if self._folder and value.nbytes > self._room:
             np.save(file := self._folder / f"{len(self._kept)}.npy", value)
             self._kept[name] = file
         else:
             self._room -= value.nbytes
             self._kept[name] = value
+
+    @property
+    def undefined(self) -> set[str]:
+        """Those that hold NaN."""
+        return {name for name, (least, _) in self.ranges.items() if math.isnan(least)}
+
+    def is_blank(self, name: str) -> bool:
+        """Whether it has one value throughout, and so shows nothing."""
+        least, largest = self.ranges.get(name, (0, 1))
+        return least == largest and (
+            not least or math.prod(known(self.facts[name].shape) or ()) > 1
+        )
 
     def __getitem__(self, name: str) -> Array:
         found = self._kept[name]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from functools import cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from convcheck.checking.measuring import flow, reference
 from convcheck.checking.measuring.parts import Part
 from convcheck.onnx_graph.facts import Array
-from convcheck.running.noise import APPROXIMATED, CONVOLUTION, SHAKE, SHAKE_IN_STEPS, SMALLEST
+from convcheck.running.noise import APPROXIMATED, LONG_SUM, SHAKE, SHAKE_IN_STEPS, SMALLEST
 
 _DRAWN = 65_521  # numbers, which are then repeated; a prime, so that no axis sees a pattern
 _LARGEST_DRAWN = 4  # standard deviations, about
-CONVOLUTIONS = ("Conv", "ConvTranspose")
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_SUMS = ("Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 _SATURATING = ("Sigmoid", "Tanh", "Erf", "Softmax", "Gelu", "Softplus", "Elu", "Selu", "Mish")
 
 
@@ -23,8 +25,13 @@ class Rounding(NamedTuple):
     """How a toolchain rounds."""
 
     precision: str
-    # The largest relative error that its convolutions were seen to have, if they have been run.
-    of_convolutions: float = math.inf
+    # For each operator that has been run by itself, the largest relative error that it had.
+    seen: Mapping[str, float] = MappingProxyType({})
+
+    def of(self, op: str, dtype: str) -> float:
+        """An operator's largest error, over the largest value of its channel."""
+        is_long_sum = op in _CONVOLUTIONS or (op in _SUMS and dtype == "float16")
+        return self.seen.get(op, LONG_SUM.get(dtype, 0) if is_long_sum else 0)
 
 
 def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
@@ -32,6 +39,7 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
     precision = rounding.precision
     graph, rng = part.graph, np.random.default_rng(seed)
     from_values = flow.from_values(graph)
+    ranked = {node.input(0) for node in graph.root.nodes if node.op in ("TopK", "ArgMax", "ArgMin")}
 
     def noise(shape: tuple[int, ...]) -> Array:
         return np.resize(np.roll(_normal(), rng.integers(_DRAWN)), shape)
@@ -41,7 +49,9 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
             return x
         maker = graph.root.producers.get(name)
         op = maker.proto.op_type if maker else ""
-        if x.dtype.kind in "iu" and op.startswith(("Q", "DynamicQ")):
+        # An input is the same in both runs, and so are its codes.
+        of_input = op.endswith("QuantizeLinear") and maker and maker.input(0) in part.inputs
+        if x.dtype.kind in "iu" and op.startswith(("Q", "DynamicQ")) and not of_input:
             codes = np.iinfo(x.dtype)
             moved = x + np.rint(SHAKE_IN_STEPS * noise(x.shape))
             return np.asarray(np.clip(moved, codes.min, codes.max), x.dtype)
@@ -52,8 +62,9 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
         channels = noise((*x.shape[:2], *[1] * (x.ndim - 2)))
         with np.errstate(all="ignore"):
             moved = x * (1 + SHAKE[kind] * (noise(x.shape) + channels / 2))
-            if op in CONVOLUTIONS:
-                error = min(CONVOLUTION.get(x.dtype.name, 0), rounding.of_convolutions)
+            if name in ranked:  # so that cells which tie change places
+                moved += SMALLEST[kind] * noise(x.shape)
+            if (error := rounding.of(op, x.dtype.name)) > SHAKE["float32"]:
                 largest = np.abs(x).max(tuple(range(2, x.ndim)), keepdims=True)
                 moved += error / _LARGEST_DRAWN * largest * noise(x.shape)
             if op in _SATURATING or kind == "float16":

@@ -17,8 +17,10 @@ from convcheck.onnx_graph.facts import Array, as_type
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, graphs_in
 from convcheck.onnx_graph.weights import OWN_FILE
+from convcheck.onnx_graph.window_ops import WINDOW_OPS
 
-_DO_NOTHING = ("Identity", "Dropout")  # converters drop them, and fail if that leaves no node
+# Converters drop the first two, and fail if that leaves no node.
+_NEVER_ALONE = ("Identity", "Dropout", "DequantizeLinear")
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer had to be an input too
 
 
@@ -26,7 +28,8 @@ class Subject:
     """Making one runs the reference. Raises CannotRun.
 
     Its `layers` are the nodes that can be run alone. A node that only prepares weights, or whose
-    output cannot be handed to a toolchain, goes with each layer that reads it.
+    output cannot be handed to a toolchain, goes with each layer that reads it. A quantised layer
+    keeps the quantisers on both its sides, without which it would run in another kernel.
     """
 
     def __init__(
@@ -69,7 +72,7 @@ class Subject:
         if fact is None or maker is None:
             return fact is not None
         is_empty = name in self._from_values and 0 in (fact.shape or ())
-        return not is_empty and (maker.op not in _DO_NOTHING or maker in self.random)
+        return not is_empty and (maker.proto.op_type not in _NEVER_ALONE or maker in self.random)
 
     @property
     def is_dynamic(self) -> bool:
@@ -79,6 +82,15 @@ class Subject:
     def readers(self, node: Node) -> list[Node]:
         return [reader for name in node.outputs for reader in self._readers.get(name, ())]
 
+    @property
+    def idle(self) -> list[Node]:
+        """The Conv and Pool layers whose input is blank."""
+        return [x for x in self.layers if x.op in WINDOW_OPS and self.values.is_blank(x.inputs[0])]
+
+    def reading(self, tensors: Collection[str]) -> set[Node]:
+        """The layers that read one of these."""
+        return {node for node in self.layers if any(name in tensors for name in node.inputs)}
+
     def whole(self, dynamic: bool) -> Part:
         return whole_part(self.graph, self.values, self._file, dynamic)
 
@@ -87,7 +99,20 @@ class Subject:
     ) -> Part | None:
         """These layers, giving all that the others read, or else only what the `last` makes."""
         layers = set(layers)
-        return self.giving(self._ends([last] if last else layers, layers), layers, dynamic)
+        ends = self._ends([last] if last else layers, layers)
+        return self.giving(*self._widened(ends, layers), dynamic)
+
+    def _widened(
+        self, ends: Sequence[str], layers: Collection[Node]
+    ) -> tuple[list[str], set[Node]]:
+        """Each end moved past its quantiser, and the layers with any activation on the way."""
+        moved, passed = [], set(layers)
+        for name in ends:
+            nodes = [] if name in self._outputs else flow.up_to_dequantiser(self._readers, name)
+            nodes = nodes if nodes and nodes[-1].output in self.values else []
+            moved.append(nodes[-1].output if nodes else name)
+            passed.update(nodes)
+        return [*dict.fromkeys(moved)], passed
 
     def giving(self, ends: Sequence[str], layers: Collection[Node], dynamic: bool) -> Part | None:
         """Those of the layers that these tensors need. None if they are nothing but sizes."""
@@ -128,7 +153,7 @@ class Subject:
 
     def likeness(self, layers: Collection[Node]) -> Hashable:
         """What is the same for parts that differ only in their weights and their inputs' values."""
-        ends = self._ends(layers, layers)
+        ends, layers = self._widened(self._ends(layers, layers), layers)
         return tuple(
             (
                 node.op,
@@ -140,10 +165,12 @@ class Subject:
             if node.op != "Constant"
         )
 
-    def _operand(self, name: str) -> tuple[bool, Fact]:
+    def _operand(self, name: str) -> Hashable:
         fact = self.values.facts.get(name) or self.trace.tensors.get(("", name), [Fact()])[0]
         fed = name in self._from_values
-        return fed, fact._replace(value=None) if fed else fact
+        # Some faults show only on negative values, and none on blank ones.
+        kind = self.values.ranges.get(name, (0, 0))[0] < 0, self.values.is_blank(name)
+        return (fact._replace(value=None), kind) if fed else fact
 
     def _ends(self, makers: Iterable[Node], inside: Collection[Node]) -> list[str]:
         """The tensors of these nodes that are wanted outside."""

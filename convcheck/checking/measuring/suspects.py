@@ -20,6 +20,10 @@ class Suspects:
     def first_of_each_kind(self) -> dict[Group, Trial]:
         return self._trials.each_alone([kind[0] for kind in self._kinds])
 
+    def tell_all_apart(self) -> None:
+        """From now on no layer stands for another: a fault may depend on the weights."""
+        self._kinds = [[group] for kind in self._kinds for group in kind]
+
     def refused(self) -> set[Node]:
         kinds = self._failing(REFUSAL)
         return {group[0] for kind in kinds for group in kind if len(group) == 1}
@@ -46,7 +50,9 @@ class Suspects:
 def _kinds(subject: Subject) -> list[list[Group]]:
     """Like layers together, and those of one operator side by side."""
     layers, kinds = set(subject.layers), dict[Hashable, list[Group]]()
-    groups: list[Group] = [(node,) for node in subject.layers if node not in subject.random]
+    # No two runtimes draw alike, or treat NaN alike.
+    layers -= subject.random | subject.reading(subject.values.undefined)
+    groups: list[Group] = [(node,) for node in subject.layers if node in layers]
     # Padding belongs to the layer that reads it, and converters treat the two as one.
     pads = (node for node in subject.layers if node.op == "Pad")
     groups += [(pad, x) for pad in pads for x in subject.readers(pad)[:1] if x in layers]

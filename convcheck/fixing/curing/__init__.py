@@ -2,5 +2,5 @@
 
 command.py is the way in, and attempt.py the story: find the faults as `check` does, choose a form
 for each, and look again. rewrites.py lists a layer's forms, and choosing.py tries them in every
-toolchain. other_opset.py starts over where that may help, and proof.py runs the written file whole.
+toolchain. starting_over.py tries another opset, and proof.py runs the written file whole.
 """

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from convcheck.checking.judgement import Judgement
-from convcheck.checking.measuring.bench import Bench
+from convcheck.checking.measuring.bench import REFUSAL, Bench
 from convcheck.checking.measuring.exported import Exported
-from convcheck.fixing.curing import other_opset, proof
+from convcheck.checking.measuring.findings import WHOLE_MODEL
+from convcheck.fixing.curing import proof, starting_over
 from convcheck.fixing.curing.attempt import Patient
 from convcheck.fixing.curing.proof import Version
 from convcheck.fixing.editing import Repair
@@ -39,11 +40,11 @@ class Cure:
         benches = [Bench(workers, toolchain) for toolchain in targets.toolchains]
         own_file = file if graph is self._given.graph else None
         patient = Patient(graph, own_file, asked, benches, targets.reader, scratch)
-        first, best = other_opset.cure(patient)
+        first, best = starting_over.cure(patient)
         self._searches, edits = first.before, best.edits()
         self.repair = Repair(
             graph=best.graph,
-            edits=[*so_far.edits, *_change_of_opset(graph, best.graph), *edits.values()],
+            edits=[*so_far.edits, *_of_the_model(graph, best.graph), *edits.values()],
             unfixed=[*so_far.unfixed, *best.unfixed()],
             written={x: [] for x in (*edits, *_of_new_version(graph, best.graph))} | so_far.written,
         )
@@ -59,10 +60,18 @@ class Cure:
         return tuple(proof.prove(self._searches, self._given, Version(graph, file)))
 
 
-def _change_of_opset(before: OnnxGraph, after: OnnxGraph) -> list[Edit]:
+def _of_the_model(before: OnnxGraph, after: OnnxGraph) -> list[Edit]:
+    """The changes that are to no one layer."""
     old, new = before.opsets[""], after.opsets[""]
-    form = f"opset {new} instead of {old}"
-    return [Edit("(model)", "Model", ("toolchain-refusal",), (), form, 0)] if old != new else []
+    changes = {
+        "local functions inlined": len(after.source.functions) < len(before.source.functions),
+        f"opset {new} instead of {old}": old != new,
+    }
+    return [
+        Edit(WHOLE_MODEL, "Model", (REFUSAL,), (), form, 0)
+        for form, made in changes.items()
+        if made
+    ]
 
 
 def _of_new_version(before: OnnxGraph, after: OnnxGraph) -> list[Site]:

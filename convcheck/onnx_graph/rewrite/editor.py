@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from convcheck.geometry import Framework, Windows
 from convcheck.layers import Fact, Key, Shape, Trace, known
@@ -169,18 +169,22 @@ class Editor:
                     if attribute.name in node.bodies:
                         self._apply(node.bodies[attribute.name], attribute.g)
             elif edit := self.edits.get((scope.path, node.output)):
-                nodes += (each for each in edit if not self._stored_in(graph, each))
+                nodes += (each for each in edit if not self._stored_in(scope, graph, each))
             else:
                 nodes.append(node.proto)
         del graph.node[:]
         graph.node.extend(nodes)
 
-    def _stored_in(self, graph: GraphProto, node: NodeProto) -> bool:
+    def _stored_in(self, scope: Scope, graph: GraphProto, node: NodeProto) -> bool:
         """Store a new Constant as an initializer if that is allowed, as more converters take it."""
-        if node.op_type != "Constant" or self.model.ir_version < 4:
+        is_input_too = self.model.ir_version < 4  # which a subgraph cannot allow
+        if node.op_type != "Constant" or (is_input_too and scope.parent):
             return False
-        graph.initializer.append(node.attribute[0].t)
-        graph.initializer[-1].name = node.output[0]
+        tensor, name = node.attribute[0].t, node.output[0]
+        graph.initializer.append(tensor)
+        graph.initializer[-1].name = name
+        if is_input_too:
+            graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
         return True
 
     def _drop_unread(self, root: GraphProto) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 TITLE = "OpenCV"
 INSTALL = "pip install opencv-python-headless"
 PRECISION = "float32"
+DYNAMIC = True  # it has no way to be told the sizes
 
 
 def version() -> str:

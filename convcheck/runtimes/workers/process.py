@@ -26,6 +26,10 @@ _TRACEBACK = re.compile(r'\W*(?:E )?\s*(?:File "|raise |Traceback)')
 _LOG_PREFIX = re.compile(
     r"^(?:\[.*?\] ?|global |\S*:\d+:? |[EW] \w+: )+"
 )  # a time, a level, a place
+# Where in its own source a library gave up, which would push its reason out of the message.
+_SOURCE_PLACE = re.compile(
+    r"(?:Exception from |Check '[^']*' failed at |OpenCV\(\S+\) )\S+\.[ch](?:pp)?:\d+: ?"
+)
 _MOST_COMPLAINTS = 2  # lines of a log
 _LOG_BYTES = 2**20  # of a log's end, in which they are looked for
 
@@ -159,7 +163,7 @@ class Worker:
         with self._log.open("rb") as log:
             log.seek(max(0, self._log.stat().st_size - _LOG_BYTES))
             lines = log.read().decode(errors="replace").splitlines()
-        said = " ".join(words.split())
+        said = " ".join(_SOURCE_PLACE.sub("", words).split())
         picked = (x for x in lines if _COMPLAINT.search(x) and not _TRACEBACK.match(x))
         complaints = dict.fromkeys(_LOG_PREFIX.sub("", condensed(line)) for line in picked)
         new = [line for line in complaints if line not in said and said not in line]

@@ -1,9 +1,11 @@
-"""Cures a model at its own opset, and at another where that is what stands in the way."""
+"""Cures a model as it is, and again if its local functions or its opset stand in the way."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+
+from onnx import ModelProto
 
 from convcheck.checking.measuring.bench import REFUSAL
 from convcheck.checking.measuring.parts import Part
@@ -17,18 +19,22 @@ _WIDELY_TAKEN = 11  # an older model is raised to this one, and a newer is lower
 
 
 def cure(patient: Patient) -> tuple[Attempt, Attempt]:
-    """The attempt at the model's own opset, and the one that left the fewest faults."""
-    first = Attempt(patient)
-    opset = _opset_that_may_help(first) if first.faults else None
-    if opset is None:
-        return first, first
-    try:
-        proto = opsets.changed(patient.graph.proto, opset, first.before[0].subject.trace)
-        second = Attempt(patient._replace(graph=OnnxGraph(proto, patient.graph.weights), file=None))
-    except CannotRun as error:
-        first.notes.append(f"Opset {opset} might help, but {error}.")
-        return first, first
-    return first, min(first, second, key=_badness)
+    """The attempt on the model as it is, and the one that left the fewest faults."""
+    first = best = Attempt(patient)
+    graph = patient.graph
+
+    def again(proto: ModelProto) -> Attempt:
+        other = Attempt(patient._replace(graph=OnnxGraph(proto, graph.weights), file=None))
+        return min(best, other, key=_badness)
+
+    if graph.source is not graph.proto and any(not fault.layers for _, fault in first.faults):
+        best = again(graph.proto)
+    if best.faults and (opset := _opset_that_may_help(best)):
+        try:
+            best = again(opsets.changed(graph.proto, opset, first.before[0].subject.trace))
+        except CannotRun as error:
+            best.notes.append(f"Opset {opset} might help, but {error}.")
+    return first, best
 
 
 def _badness(attempt: Attempt) -> tuple[bool, int]:
