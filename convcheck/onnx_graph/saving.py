@@ -68,18 +68,20 @@ def _write_model(
 ) -> None:
     """The initializers go straight from their source to the file, never all in memory at once.
 
-    protobuf takes fields in any order, so the graph comes last in the model, and they in the graph.
+    protobuf takes fields in any order, so they come last in the graph. The model's own fields keep
+    their usual order, by which OpenVINO tells an ONNX file.
     """
     initializers = [_initializer(tensor, weights, data_name) for tensor in model.graph.initializer]
     rest_of_graph = _graph_without_initializers(model.graph, weights, data_name)
     initializers_length = sum(len(each.head) + each.data_length for each in initializers)
-    file.write(_model_without_graph(model))
+    file.write(_fields_beside_graph(model, later=False))
     file.write(wire.header(ModelProto.GRAPH_FIELD_NUMBER, len(rest_of_graph) + initializers_length))
     file.write(rest_of_graph)
     for initializer in initializers:
         file.write(initializer.head)
         if initializer.data_length:
             file.writelines(weights.chunks(initializer.tensor))
+    file.write(_fields_beside_graph(model, later=True))
 
 
 def _needs_embedding(tensor: TensorProto, data_name: str | None) -> bool:
@@ -115,8 +117,9 @@ def _graph_without_initializers(
     return rest.SerializeToString()
 
 
-def _model_without_graph(model: ModelProto) -> bytes:
-    rest = ModelProto()
-    rest.CopyFrom(model)
-    rest.ClearField("graph")
-    return rest.SerializeToString()
+def _fields_beside_graph(model: ModelProto, *, later: bool) -> bytes:
+    graph = ModelProto.GRAPH_FIELD_NUMBER
+    wanted = (
+        x for x in model.ListFields() if x[0].number != graph and (x[0].number > graph) == later
+    )
+    return ModelProto(**{field.name: value for field, value in wanted}).SerializeToString()

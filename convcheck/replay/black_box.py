@@ -62,7 +62,8 @@ def prove(
     pairing.start(InputPair(name, name, x.shape, x.shape, "same") for name, x in feeds.items())
     target = theirs.outputs[output]
     proof = causes.prove_specific(Suspect(pairing, target, placing.forced(pairing, step, target)))
-    if proof is None:
+    # A layer's input is not the model's, which a port may expect in another range.
+    if proof is None or proof.hypothesis.cause == "input-scaling":
         return None
     found = proof.hypothesis
     return Cause(found.cause, found.message, found.culprit.tensor, found.ported)

@@ -8,8 +8,9 @@ import sys
 
 import onnx
 import pytest
-from models import SAMPLES, assert_close, model, node, normal, run
+from models import SAMPLES, assert_close, model, node, normal, run, single
 
+import convcheck
 from convcheck.onnx_graph import saving
 
 STEM = SAMPLES / "resnet_stem.onnx"
@@ -149,3 +150,13 @@ def test_sigterm_leaves_no_partial_file(tmp_path, version):
     assert subprocess.run(command).returncode == 128 + signal.SIGTERM
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out.onnx"]
     assert (tmp_path / "out.onnx").read_text() == "old"
+
+
+def test_the_models_fields_are_written_in_protobufs_own_order(save, tmp_path):
+    """OpenVINO does not recognise a file that starts with two opsets."""
+    original = single("Conv", 8, 3, 2, 1)
+    original.opset_import.add(domain="ai.onnx.ml", version=3)
+    convcheck.fix(save(original), tmp_path / "out.onnx")
+    written = (tmp_path / "out.onnx").read_bytes()
+    usual = onnx.load_from_string(written).SerializeToString()
+    assert (written[:3], written[-16:]) == (usual[:3], usual[-16:])

@@ -32,7 +32,7 @@ class Reproducers:
 
     def write(self, search: Search, fault: Fault, finding: Finding) -> Finding:
         """Gives the finding with its folder, unless the fault needs something of the user's."""
-        likeness = finding.framework, finding.rule, finding.op, finding.geometry, finding.cause
+        likeness = finding.framework, finding.rule, finding.op, finding.geometry
         if likeness not in self._written:
             trial = _smallest_that_fails(search.bench, fault)
             self._written[likeness] = trial and str(self._save(search.bench, trial, finding))
