@@ -85,6 +85,7 @@ def diff(
 
     def compare(ours: str, theirs: str) -> DiffResult:
         first, second = read(0, ours), read(1, theirs)
+        first, second = first.facing(second), second.facing(first)
         sizes, fitted, spare = _given_inputs(first, asked, arrays)
         planner = Planner(first, second, sizes, names=pairs or {}, layout=layout)
         feeder = Feeder(planner, fitted)

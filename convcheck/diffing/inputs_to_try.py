@@ -97,6 +97,9 @@ class _Runs:
 
     def vary_sizes(self) -> None:
         feeder, plan = self._comparison.feeder, self.best.result.inputs
+        if feeder.source.sized_by_example and feeder.data:  # other sizes get seeded values
+            self._comparison = self._with(data={})
+            feeder = self._comparison.feeder
         if not feeder.is_dynamic(plan):
             return
         for growth in other_sizes.growths(feeder.planner, plan):

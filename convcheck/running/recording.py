@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Recording:
     origins: dict[str, Origin] = field(default_factory=dict)
     output_tensors: dict[str, str] = field(default_factory=dict)  # by the output's name
     refusal: str | None = None  # why it had to be rewritten to run, if it did
+    # By tensor, what its format needs to make it again, where the graph is known only from the run.
+    calls: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def joined(cls, pieces: Iterable[Recording]) -> Recording:
@@ -56,6 +58,7 @@ class Recording:
             whole.feeds = {**whole.feeds, **piece.feeds}
             whole.origins |= piece.origins
             whole.output_tensors |= piece.output_tensors
+            whole.calls = {**whole.calls, **piece.calls}
             whole.refusal = whole.refusal or piece.refusal
         return whole
 
