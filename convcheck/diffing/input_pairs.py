@@ -55,6 +55,9 @@ class Planner:
     names: Mapping[str, str]
     layout: Layout | None = None
 
+    def __post_init__(self) -> None:
+        self.source.require_examples(self.sizes)
+
     @cached_property
     def _usual(self) -> Shapes:
         return usual_shapes(self.source)
@@ -111,11 +114,17 @@ class Planner:
             for order in orders
         )
         for links in islice((links for links in options if links and all(links)), _MOST_PAIRINGS):
-            yield from islice(product(*links), 8)
+            for plan in islice(product(*links), 8):
+                yield plan
+                # A port with a batch of 1 baked in does not run at the example's.
+                single = self.source.sized_by_example and self.grown(plan, Growth(batch=1))
+                if single and single != plan:
+                    yield single
 
     def _links(self, ours: Input, theirs: Input, growth: Growth) -> Iterator[InputPair]:
         usual = self._usual_shape(ours, theirs)
-        given = self.sizes.get(ours.name)
+        only_an_example = self.source.sized_by_example and growth != Growth()
+        given = None if only_an_example else self.sizes.get(ours.name)
         mine = given if given is not None else _stated(ours, len(usual))
         other = _stated(theirs, len(mine))
         if len(other) != len(mine):
@@ -195,6 +204,10 @@ class Planner:
         """Caffe's batch is only a default."""
         ours = None if self.source.framework == "caffe" and not given else mine
         other = None if self.converted.framework == "caffe" else theirs
+        if self.source.sized_by_example and not (mine or theirs):
+            # An export bakes in its example's batch, so that of a further run must be another.
+            batch = usual + 1 if growth.batch == usual > 1 else growth.batch or usual
+            return batch, batch
         # A TensorFlow graph may take a lone image, whose first axis is no batch.
         free = usual if self.source.channels_last else 1
         if growth.batch and free == 1 and not (mine or theirs):

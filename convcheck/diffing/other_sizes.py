@@ -24,6 +24,7 @@ _SEARCHED = 72  # sizes in a row: more than twice the usual total stride
 _FEWEST_CELLS = 2  # in the input of a layer with a stride; one alone shows nothing
 # For formats that list no layers: odd and even sizes, then ones that any usual stride divides.
 _BLIND = (1, -1, 2, 3, 32, 64)
+_ROUND = Growth(64, 32)
 
 Axes = dict[tuple[int, int], Axis]  # of a model's layers at one size, by layer and axis
 
@@ -48,7 +49,9 @@ def growths(planner: Planner, plan: Plan) -> list[Growth]:
     chosen = _covering(shown) or list(_BLIND)
     pairs = zip_longest(chosen[::2], chosen[1::2], fillvalue=chosen[0])
     first_run, *others = (Growth(height, width) for height, width in pairs)
-    return [first_run._replace(batch=2), *others]
+    # A source that lists no layers may refuse all those, as a U-Net does whose halves must meet.
+    round_sizes = [_ROUND] if planner.source.sized_by_example else []
+    return [first_run._replace(batch=2), *others, *round_sizes]
 
 
 def _covering(shown: dict[int, _Shown]) -> list[int]:

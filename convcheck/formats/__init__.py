@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from convcheck.errors import ConvcheckError
 from convcheck.files import first_bytes
@@ -27,7 +28,15 @@ if TYPE_CHECKING:
     from convcheck.formats.model import Model
 
 FilePath = str | os.PathLike[str]
-Source: TypeAlias = "FilePath | ModelProto"
+
+
+class PyTorchObject(Protocol):
+    """An nn.Module or an ExportedProgram, described so that no annotation needs PyTorch."""
+
+    def named_parameters(self) -> Any: ...
+
+
+Source: TypeAlias = "FilePath | ModelProto | PyTorchObject"
 
 
 @dataclass(frozen=True)
@@ -44,9 +53,12 @@ class Format:
     takes_weights: bool = False  # from a second file
 
 
+_PYTORCH = Format("PyTorch", "pytorch", ("*.pt2",), lists_layers=False)
+
 # Where several match a file, the first wins. A file that none matches is tried as the last.
 FORMATS = (
     Format("TFLite", "tflite", ("*.tflite",), b"....TFL3", magic_decides=True, has_signatures=True),
+    _PYTORCH,
     Format("Caffe", "caffe", ("*.prototxt", "*.pbtxt", "*.txt", "*.pt"), takes_weights=True),
     Format("Keras", "tensorflow", ("*.keras", "*.h5", "*.hdf5"), b"PK|.HDF", lists_layers=False),
     Format(
@@ -74,19 +86,26 @@ class ReadOptions:
 
 
 def path_of(source: Source) -> Path | None:
-    """None for a ModelProto."""
+    """None for a model in memory."""
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def label(source: Source) -> str:
     """How reports name a model."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "<ModelProto>"
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return f"<{type(source).__name__}>"
 
 
 def format_of(source: Source) -> Format:
     """Raises ConvcheckError, saying what the file is, if it is known to be in no such format."""
     path = path_of(source)
     if path is None:
+        torch = sys.modules.get("torch")  # whoever holds one of its models has imported it
+        if torch and isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
+            return _PYTORCH
+        if isinstance(source, Mapping):
+            raise ConvcheckError("a state dict has no graph; pass the module itself")
         return FORMATS[-1]
     if (path / "saved_model.pb").is_file():
         path /= "saved_model.pb"
@@ -96,6 +115,8 @@ def format_of(source: Source) -> Format:
         marked = each.magic is not None and re.match(each.magic, head, re.DOTALL)
         if marked and (each.magic_decides or each in named):
             return each
+    if foreign.is_exported_program(path, head):
+        return _PYTORCH
     if description := foreign.describe(path, head):
         raise ConvcheckError(description)
     if named and named[0].magic_decides:
@@ -122,7 +143,7 @@ def read_for_its_layers(source: Source, weights: FilePath | None, shapes: AskedS
     """A model that `check` can judge."""
     if not format_of(source).lists_layers:
         raise ConvcheckError(
-            "not an ONNX, Caffe or TFLite model; only `diff` reads TensorFlow's formats"
+            "not an ONNX, Caffe or TFLite model; only `diff` reads TensorFlow's and PyTorch's formats"
         )
     return read(
         source, ReadOptions(weights=Path(weights) if weights else None, input_shapes=shapes)

@@ -43,6 +43,7 @@ class Model(ABC):
     # Running it
 
     resizable = False  # its stated input size is only a default
+    sized_by_example = False  # its usual sizes, and any that the user gives, are only examples
     seeded_weights = False  # it came with none
     cuts: Sequence[Cut] = ()
     needs_data: Sequence[str] = ()  # inputs for which a seeded value may never end a loop
@@ -77,6 +78,14 @@ class Model(ABC):
     def at(self, shapes: Shapes) -> Self:
         """The model to run at these input shapes."""
         return self
+
+    def facing(self, other: Model) -> Self:
+        """The model to compare with another, from which it may take what it does not declare."""
+        return self
+
+    def require_examples(self, given: Shapes) -> None:
+        """Raises ConvcheckError if it knows no size for an input, and the user gave none."""
+        return
 
     def usual_shapes(self) -> Shapes | None:
         """Input shapes at which it runs; None leaves sizes/ to find them with `trace`."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from convcheck import limits
 from convcheck.errors import CannotRun
 from convcheck.formats.model import Model
-from convcheck.formats.onnx import lost_sizes, number_types, origins, part
+from convcheck.formats.onnx import lost_sizes, module_paths, number_types, origins, part
 from convcheck.geometry import Windows
 from convcheck.layers import Key, Layer, Precision, Shape, Shapes, Site, Sized, Trace, WindowLayer
 from convcheck.onnx_graph.facts import UNKNOWN, Array, of_array, size_in_bytes
@@ -32,6 +32,7 @@ class OnnxModel(Model):
     def __init__(self, graph: OnnxGraph, notes: tuple[str, ...] = ()) -> None:
         self.graph, self.notes = graph, notes
         self.inputs, self.layers = graph.inputs, graph.layers
+        self.modules = module_paths.by_layer(graph)
 
     @property
     def precision(self) -> Precision:

@@ -40,4 +40,6 @@ def dropout(suspect: Suspect) -> Iterator[Hypothesis]:
         gain = np.median(live.value[kept] / live.parents[0].value[kept])
         values = {step: np.where(theirs == 0, 0, gain * suspect.value(step))}
         message = f"The converted model's Dropout '{live.layer}' is still on."
-        yield Hypothesis("training-mode", step, {}, message, values=values)
+        # A source that is not training may still have the layer, which then changes nothing.
+        idle = next((child for child in step.children if child.op == "dropout"), step)
+        yield Hypothesis("training-mode", idle, {}, message, values=values)
