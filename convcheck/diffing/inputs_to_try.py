@@ -40,7 +40,16 @@ def compare_on_enough_inputs(feeder: Feeder, criteria: Criteria) -> DiffResult:
         raise ConvcheckError(
             f"nothing could be compared: the inputs do not correspond ({ours} against {theirs})"
         )
-    runs = _Runs(Comparison(feeder, criteria), plans)
+    try:
+        runs = _Runs(Comparison(feeder, criteria), plans)
+    except PortRefused:
+        if single := feeder.planner.with_one_sample(plans[0]):
+            with suppress(Refused):
+                runs = _Runs(Comparison(feeder, criteria), [single])
+                runs.vary_sizes()
+                if not (result := runs.merged()).equal:
+                    return result
+        raise
     runs.span_integers()
     runs.fill_gaps()
     runs.vary_sizes()
@@ -97,9 +106,8 @@ class _Runs:
 
     def vary_sizes(self) -> None:
         feeder, plan = self._comparison.feeder, self.best.result.inputs
-        if feeder.source.sized_by_example and feeder.data:  # other sizes get seeded values
-            self._comparison = self._with(data={})
-            feeder = self._comparison.feeder
+        if feeder.source.sized_by_example:  # so is its data; other sizes get seeded values
+            feeder = replace(feeder, data={})
         if not feeder.is_dynamic(plan):
             return
         for growth in other_sizes.growths(feeder.planner, plan):
@@ -125,7 +133,7 @@ class _Runs:
             return False
         sizes = ", ".join(spell(pair.source_shape) for pair in plan)
         try:
-            outcome = self._comparison.outcome([plan])
+            outcome = self._with(data={}).outcome([plan])
         except PortRefused as error:
             # After a fault that changes a size, the port's later layers may well not fit.
             if usual.result.equal:

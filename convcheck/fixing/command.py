@@ -19,7 +19,7 @@ from convcheck.errors import ConvcheckError
 from convcheck.fixing import destination, editing
 from convcheck.fixing.declared_shapes import resized
 from convcheck.fixing.proof import Original, Prover
-from convcheck.formats import FilePath, Source
+from convcheck.formats import FilePath
 from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes, GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph import saving
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def fix(
-    model: Source,
+    model: FilePath | ModelProto,
     output: FilePath | None = None,
     *,
     target: str | Sequence[str] = "tensorflow",
