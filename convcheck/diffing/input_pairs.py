@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, permutations, product
 from math import prod
@@ -114,12 +114,15 @@ class Planner:
             for order in orders
         )
         for links in islice((links for links in options if links and all(links)), _MOST_PAIRINGS):
-            for plan in islice(product(*links), 8):
-                yield plan
-                # A port with a batch of 1 baked in does not run at the example's.
-                single = self.source.sized_by_example and self.grown(plan, Growth(batch=1))
-                if single and single != plan:
-                    yield single
+            yield from islice(product(*links), 8)
+
+    def with_one_sample(self, plan: Plan) -> Plan | None:
+        """The port on the first sample of an example, in case it has a batch of 1 baked in."""
+        single = self.grown(plan, Growth(batch=1)) if self.source.sized_by_example else None
+        if single is None or single == plan:
+            return None
+        pairs = zip(plan, single, strict=True)
+        return tuple(replace(pair, converted_shape=one.converted_shape) for pair, one in pairs)
 
     def _links(self, ours: Input, theirs: Input, growth: Growth) -> Iterator[InputPair]:
         usual = self._usual_shape(ours, theirs)

@@ -49,9 +49,10 @@ def growths(planner: Planner, plan: Plan) -> list[Growth]:
     chosen = _covering(shown) or list(_BLIND)
     pairs = zip_longest(chosen[::2], chosen[1::2], fillvalue=chosen[0])
     first_run, *others = (Growth(height, width) for height, width in pairs)
-    # A source that lists no layers may refuse all those, as a U-Net does whose halves must meet.
-    round_sizes = [_ROUND] if planner.source.sized_by_example else []
-    return [first_run._replace(batch=2), *others, *round_sizes]
+    if planner.source.sized_by_example:
+        # It may refuse all of those, as a U-Net does whose halves must meet.
+        return [Growth(batch=2), first_run, *others, _ROUND]
+    return [first_run._replace(batch=2), *others]
 
 
 def _covering(shown: dict[int, _Shown]) -> list[int]:

@@ -143,7 +143,7 @@ def read_for_its_layers(source: Source, weights: FilePath | None, shapes: AskedS
     """A model that `check` can judge."""
     if not format_of(source).lists_layers:
         raise ConvcheckError(
-            "not an ONNX, Caffe or TFLite model; only `diff` reads TensorFlow's and PyTorch's formats"
+            "not an ONNX, Caffe or TFLite model; only `diff` reads TensorFlow's and PyTorch's"
         )
     return read(
         source, ReadOptions(weights=Path(weights) if weights else None, input_shapes=shapes)

@@ -117,8 +117,10 @@ def test_a_program_runs_only_at_the_sizes_of_its_export(tmp_path):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_a_live_dropout_in_the_export(dynamo):
+@pytest.mark.parametrize("in_both", [False, True])
+def test_a_live_dropout_in_the_export(dynamo, in_both):
     net, live = seeded(ResNet), seeded(ResNet)
+    net.drop.train(in_both)
     live.drop.train()
     kept = {} if dynamo else {"training": torch.onnx.TrainingMode.PRESERVE}
     result = convcheck.diff(net, export(live, X, dynamo=dynamo, **kept))
@@ -192,7 +194,8 @@ def test_writes_through_views():
     for conv in (wrong.first, wrong.last):
         conv.weight.data.normal_(0, 0.2)
     result = convcheck.diff(net, export(wrong, X, dynamo=True))
-    assert faults(result) == [("first", "weights", True), ("last", "weights", True)]
+    assert result.divergence.source_layer == "first"
+    assert faults(result)[-1] == ("last", "weights", True)  # so the source went on past the writes
 
 
 def test_a_module_needs_an_example_where_the_port_states_no_size():
@@ -205,6 +208,15 @@ def test_data_may_go_by_the_exports_name():
     net = seeded(ResNet)
     port = export(net, X, input_names=["images"])
     assert convcheck.diff(net, port, data={"images": X.numpy()}).equal
+
+
+class Masked(nn.Module):
+    def forward(self, x, mask=None, gain=1):
+        return x * mask * gain
+
+
+def test_an_optional_argument_gets_the_ports_further_input():
+    assert convcheck.diff(Masked().eval(), export(Masked(), X, X > 0)).equal
 
 
 def test_the_default_exporters_module_paths_are_shown(tmp_path):

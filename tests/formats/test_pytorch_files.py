@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 
 import pytest
 from torch_nets import export, nn, saved, seeded, torch
@@ -98,12 +99,9 @@ def test_what_pytorch_would_run_is_passed_over(plant, members, port, tmp_path, m
     file = written(members, tmp_path)
     assert convcheck.diff(file, port).equal
     assert not marker.exists()
-    try:
+    with suppress(Exception):  # to show that the payload is a real one
         torch.export.load(file).module()(X)
-    except Exception:
-        pass
-    finally:
-        sys.modules.pop("planted_module", None)
+    sys.modules.pop("planted_module", None)
     if not marker.exists():
         pytest.skip("this PyTorch does not run the payload either")
 

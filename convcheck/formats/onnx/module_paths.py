@@ -14,7 +14,11 @@ def by_layer(graph: OnnxGraph) -> dict[str, str]:
     for _, node in graph.nodes.values():
         for entry in (entry for entry in node.proto.metadata_props if entry.key == _KEY):
             # Such as ['', 'layer1', 'layer1.0', 'conv2d']. The last is the call, and no module.
-            paths = re.findall(r"'([^']*)'", str(entry.value))[:-1]
-            if paths and paths[-1]:
-                found[node.name] = paths[-1]
+            *_, path, call = "", "", *re.findall(r"'([^']*)'", str(entry.value))
+            # A layer with a BatchNorm folded into it is recorded as that BatchNorm.
+            weights = node.input(1) or ""
+            if "batch_norm" in call and node.op != "BatchNormalization" and ".weight" in weights:
+                path = weights.rpartition(".weight")[0]
+            if path:
+                found[node.name] = path
     return found

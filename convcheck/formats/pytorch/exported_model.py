@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from convcheck.errors import CannotRun
 from convcheck.formats.pytorch import formulas
 from convcheck.formats.pytorch.model import PyTorchModel
-from convcheck.geometry import Ints
-from convcheck.layers import Input, Shapes, Trace, spell
+from convcheck.layers import Input, Key, Misfit, Shape, Shapes, Trace, spell
 from convcheck.onnx_graph.facts import Array
 from convcheck.running.recording import Recording
 from convcheck.runtimes.pytorch.graph import GraphProgram
@@ -35,26 +34,29 @@ class ExportedModel(PyTorchModel):
         inputs = self._program.inputs.items()
         return {name: tuple(n.example for n in x.sizes) for name, x in inputs}
 
+    def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:
+        misfit = Misfit("the input", "its export does not allow this size")
+        refused = (at for at, shapes in enumerate(probes) if not self._allows(shapes))
+        return Trace(probes, [], misfits=dict.fromkeys(refused, misfit))
+
     def record(
         self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str] | None
     ) -> Iterator[Recording]:
         shapes = {name: x.shape for name, x in feeds.items()}
-        if shapes != self.usual_shapes() and not self._allows(shapes):
+        if not self._allows(shapes):
             sizes = ", ".join(map(spell, shapes.values()))
             raise CannotRun(f"the sizes that it was exported for do not include {sizes}")
         return super().record(trace, feeds, wanted)
 
-    def _allows(self, shapes: Mapping[str, Ints]) -> bool:
+    def _allows(self, shapes: Shapes) -> bool:
         """Elsewhere its operators may well run, and give what the module would not."""
+        if shapes == self.usual_shapes():
+            return True
         program, symbols = self._program, dict[str, int]()
         try:
             for name, declared in program.inputs.items():
                 for size, n in zip(declared.sizes, shapes[name], strict=True):
-                    if size.formula is None:
-                        fits = n == size.example
-                    else:
-                        fits = formulas.solve(size.formula, n, symbols)
-                    if not fits:
+                    if not (n and formulas.solve(size.formula or str(size.example), n, symbols)):
                         return False
             for symbol, n in symbols.items():
                 low, high = program.ranges.get(symbol, (n, n))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from convcheck.geometry import Ints
+from convcheck.layers import Shapes
 
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^)]*\)")
 _SIZE = re.compile(r"L((?:\[[^\]]+\])+)\.size\(\)\[(\d+)\]")
@@ -60,7 +60,7 @@ def solve(formula: str, size: int, symbols: dict[str, int]) -> bool:
     return bool(at(0) == size)
 
 
-def holds(guard: str, shapes: Mapping[str, Ints]) -> bool:
+def holds(guard: str, shapes: Shapes) -> bool:
     def size(found: re.Match[str]) -> str:
         name = "_".join(re.findall(r"\w+", found[1])).lower()  # L['x'][0] is the input x_0
         if int(found[2]) >= len(shapes.get(name, ())):

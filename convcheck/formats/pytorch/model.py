@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
+import numpy as np
+
 from convcheck.errors import CannotRun
 from convcheck.formats.model import Model
 from convcheck.formats.pytorch import operations
@@ -62,7 +64,7 @@ class PyTorchModel(Model):
         call, value = recording.calls[tensor]
         if call.reads != recording.origins[tensor].reads:
             raise CannotRun("it reads a tensor that is not of real numbers")
-        return call.again(value, values)
+        return np.asarray(call.again(value, values))
 
 
 def _layers(tape: Tape) -> Iterator[tuple[str, str]]:

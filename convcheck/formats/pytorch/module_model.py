@@ -42,40 +42,45 @@ class ModuleModel(PyTorchModel):
         return model
 
     def _take_inputs(self, theirs: Sequence[Input], channels_last: bool) -> None:
-        parameters = [x for x in self._program.parameters() if x.kind not in _STARRED]
-        by_name, known = {x.name: x for x in theirs}, [x.name for x in parameters]
-        names = [
-            x.name
-            for x in parameters
-            if x.default is x.empty or x.name in self._given or x.name in by_name
-        ]
-        # The other model's further inputs go to optional parameters, and then to *args.
-        optional = [name for name in known if name not in names]
-        starred = len(parameters) < len(self._program.parameters()) or not parameters
-        further = [x.name for x in theirs if x.name not in names] if starred else []
-        names += [*optional, *further][: max(max(len(theirs), 1) - len(names), 0)]
-        names = [x for x in known if x in names] + [x for x in names if x not in known] or ["input"]
-        keywords = {x.name for x in parameters if x.kind is x.KEYWORD_ONLY}
-        skipped = next((at for at, x in enumerate(known) if x not in names or x in keywords), None)
-
-        unclaimed = iter(x for x in theirs if x.name not in names)
+        names, positional = self._arguments([x.name for x in theirs])
+        by_name, unclaimed = {x.name: x for x in theirs}, (x for x in theirs if x.name not in names)
         partners = [by_name.get(name) or next(unclaimed, None) for name in names]
+        # The user may go by the export's names, and by any name for a lone input.
         foreign = [name for name in self._given if name not in names]
-        for at, partner in enumerate(partners[:skipped]):  # the user may go by the export's names
+        for at, partner in enumerate(partners[:positional]):
             if partner and partner.name in foreign:
                 names[at] = partner.name
-        self._program.by_position = names[:skipped]
+            elif len(names) == len(foreign) == len(self._given) == 1:
+                names[at] = foreign[0]
+        self._program.by_position = names[:positional]
         pairs = list(zip(names, partners, strict=True))
-        self.inputs = tuple(Input(name, None, self._type_for(x)) for name, x in pairs)
+        self.inputs = tuple(self._input(name, x) for name, x in pairs)
         self._examples = {name: _example(x, channels_last) for name, x in pairs}
 
-    def _type_for(self, partner: Input | None) -> str:
+    def _arguments(self, theirs: Sequence[str]) -> tuple[list[str], int]:
+        """What `forward` is given, in order, and how many of them go by position."""
+        parameters = self._program.parameters()
+        named = [x for x in parameters if x.kind not in _STARRED]
+        asked = {*self._given, *theirs}
+        chosen = [x.name for x in named if x.default is x.empty or x.name in asked]
+        # The other model's further inputs go to optional parameters, and then to *args.
+        spare = [x.name for x in named if x.name not in chosen]
+        if len(named) < len(parameters) or not parameters:
+            spare += [name for name in theirs or ["input"] if name not in (*chosen, *spare)]
+        chosen += spare[: max(max(len(theirs), 1) - len(chosen), 0)]
+        order = dict.fromkeys([*(x.name for x in named), *chosen])
+        gaps = (
+            at for at, x in enumerate(named) if x.name not in chosen or x.kind is x.KEYWORD_ONLY
+        )
+        return [name for name in order if name in chosen], next(gaps, len(chosen))
+
+    def _input(self, name: str, partner: Input | None) -> Input:
         """Indices and masks show in the other model's types. Bytes are most often pixels."""
         if partner and partner.dtype == "bool":
-            return "bool"
+            return partner._replace(name=name)  # only its size tells a mask from a flag
         if partner and "int" in partner.dtype and np.dtype(partner.dtype).itemsize > 1:
-            return "int64"
-        return self._program.float_type
+            return Input(name, None, "int64")
+        return Input(name, None, self._program.float_type)
 
     def usual_shapes(self) -> Shapes:
         return {name: shape for name, shape in self._examples.items() if shape is not None}

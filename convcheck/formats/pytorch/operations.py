@@ -56,6 +56,8 @@ def usual_name(call: Call, result: Value) -> str:
         return "Resize"
     if call.op.startswith("adaptive") and set(np.ravel(call.arguments["output_size"])) == {1}:
         return "GlobalAveragePool" if "avg" in call.op else "GlobalMaxPool"
+    if call.op == "copy" and call.arguments["src"].tensor.shape == result.tensor.shape:
+        return "Identity" if call.arguments["src"].tensor.dtype == result.tensor.dtype else "Cast"
     if op == "Cast" and call.arguments["self"].tensor.dtype == result.tensor.dtype:
         return "Identity"
     return op

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from convcheck.replay.steps import Step
 from convcheck.replay.suspect import Hypothesis, Suspect
 from convcheck.running.operation import Operation
 
@@ -36,10 +37,22 @@ def dropout(suspect: Suspect) -> Iterator[Hypothesis]:
     # Which cells it drops is random, so those are taken from the port.
     step, theirs = suspect.pair.step, suspect.pair.value
     kept = live.value != 0
-    if kept.any() and theirs.shape == suspect.value(step).shape:
-        gain = np.median(live.value[kept] / live.parents[0].value[kept])
+    if not kept.any():
+        return
+    gain = np.median(live.value[kept] / live.parents[0].value[kept])
+    for ours in (x for x in suspect.source_steps if x.drops_out and x.value.shape == kept.shape):
+        values = {ours: np.where(kept, gain * suspect.value(ours.parents[0]), 0)}
+        yield Hypothesis("training-mode", ours, {}, "Both Dropouts are still on.", values=values)
+    if theirs.shape == suspect.value(step).shape:
         values = {step: np.where(theirs == 0, 0, gain * suspect.value(step))}
         message = f"The converted model's Dropout '{live.layer}' is still on."
-        # A source that is not training may still have the layer, which then changes nothing.
-        idle = next((child for child in step.children if child.op == "dropout"), step)
+        idle = next(_idle_dropouts(step), step)
         yield Hypothesis("training-mode", idle, {}, message, values=values)
+
+
+def _idle_dropouts(step: Step) -> Iterator[Step]:
+    """Those that get this step's values. A source that is not training may still have them."""
+    if step.op == "dropout":
+        yield step
+    for child in (child for child in step.children if not child.computes):
+        yield from _idle_dropouts(child)

@@ -27,9 +27,10 @@ def read(exported: Any) -> GraphProgram:
         name, example = spec.arg.name, examples[spec.arg.name]
         if spec.target in stored:
             value = stored[spec.target]
-            weights[name] = value.detach().cpu() if isinstance(value, torch.Tensor) else value
-            # The caller's own tensors are shared, and an operator may write to any of them.
-            state += [name] if isinstance(value, torch.Tensor) else []
+            is_tensor = isinstance(value, torch.Tensor)
+            # A copy, since an operator may write to any of the caller's tensors.
+            weights[name] = value.detach().to("cpu", copy=True) if is_tensor else value
+            state += [name] if is_tensor and spec.kind.name != "PARAMETER" else []
         elif isinstance(example, torch.Tensor):
             inputs[name] = Declared(type_name(example.dtype), [*map(_size, example.shape)])
         elif isinstance(example, torch.SymInt):

@@ -22,6 +22,8 @@ class ModuleProgram:
         floats = (x.dtype for x in self._module.parameters() if x.is_floating_point())
         self.float_type = type_name(next(floats, torch.float32))
         self.training = [path for path, each in self._module.named_modules() if each.training]
+        if isinstance(self._module, torch.fx.GraphModule):  # its flags no longer mean anything
+            self.training = []
         self.by_position: Sequence[str] = ()  # the feeds that are passed so, and not by name
 
     def parameters(self) -> list[inspect.Parameter]:

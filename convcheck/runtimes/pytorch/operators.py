@@ -39,7 +39,7 @@ def named(target: str) -> Callable[..., Any]:
         return partial(_on_numbers, _ON_SIZES[target])
     if flow := CONTROL_FLOW.get(target.removeprefix("torch.ops.higher_order.")):
         return flow
-    found = re.fullmatch(r"torch\.ops\.aten\.(\w+)\.(\w+)", target, re.ASCII)
+    found = re.fullmatch(r"torch\.ops\.aten\.(\w+)\.([A-Za-z]\w*)", target, re.ASCII)
     if found and not _IMPURE.fullmatch(found[1]):
         name, overload = _CHECKED.get(found[1], found[1]), found[2]
         # TorchScript adds operators such as `save` to aten. They have no kernel.

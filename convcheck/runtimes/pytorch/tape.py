@@ -58,7 +58,7 @@ class Call:
         """One of its results from other operands, and the same random numbers. Raises CannotRun."""
 
         def tensor(value: Value) -> Any:
-            if value.name in operands:
+            if value.name and value.name in operands:
                 return to_tensor(operands[value.name]).to(value.tensor.dtype)
             return value.tensor.clone()
 
@@ -122,6 +122,8 @@ class Tape(TorchDispatchMode):  # type: ignore[misc]
                 return product if named["bias"] is None else product + named["bias"]
 
         arguments = pytree.tree_map_only(torch.Tensor, self._value, named)
+        if op in ("copy", "fill"):  # neither reads the values that it replaces
+            arguments["self"] = Value(torch.empty_like(named["self"]))
         # The schema's defaults are left out, since some are not in the form that a call takes.
         given = [*(x.name for x in schema.arguments[: len(args)]), *kwargs]
         call = Call(op, self._module, partial(_call, func, given, len(args)), arguments)
