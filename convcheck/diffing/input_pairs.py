@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, permutations, product
 from math import prod
@@ -54,6 +54,9 @@ class Planner:
     sizes: Shapes  # that the user gave, as options or as data
     names: Mapping[str, str]
     layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        self.source.require_examples(self.sizes)
 
     @cached_property
     def _usual(self) -> Shapes:
@@ -113,9 +116,18 @@ class Planner:
         for links in islice((links for links in options if links and all(links)), _MOST_PAIRINGS):
             yield from islice(product(*links), 8)
 
+    def with_one_sample(self, plan: Plan) -> Plan | None:
+        """The port on the first sample of an example, in case it has a batch of 1 baked in."""
+        single = self.grown(plan, Growth(batch=1)) if self.source.sized_by_example else None
+        if single is None or single == plan:
+            return None
+        pairs = zip(plan, single, strict=True)
+        return tuple(replace(pair, converted_shape=one.converted_shape) for pair, one in pairs)
+
     def _links(self, ours: Input, theirs: Input, growth: Growth) -> Iterator[InputPair]:
         usual = self._usual_shape(ours, theirs)
-        given = self.sizes.get(ours.name)
+        only_an_example = self.source.sized_by_example and growth != Growth()
+        given = None if only_an_example else self.sizes.get(ours.name)
         mine = given if given is not None else _stated(ours, len(usual))
         other = _stated(theirs, len(mine))
         if len(other) != len(mine):
@@ -195,6 +207,10 @@ class Planner:
         """Caffe's batch is only a default."""
         ours = None if self.source.framework == "caffe" and not given else mine
         other = None if self.converted.framework == "caffe" else theirs
+        if self.source.sized_by_example and not (mine or theirs):
+            # An export bakes in its example's batch, so that of a further run must be another.
+            batch = usual + 1 if growth.batch == usual > 1 else growth.batch or usual
+            return batch, batch
         # A TensorFlow graph may take a lone image, whose first axis is no batch.
         free = usual if self.source.channels_last else 1
         if growth.batch and free == 1 and not (mine or theirs):
