@@ -17,9 +17,9 @@ from convcheck.replay.alignment import Alignment, alignments
 from convcheck.replay.fit import fit, rough_error
 from convcheck.running import measures
 from convcheck.running.noise import RELATIVE
+from convcheck.running.shaking import REACH_IN_SHAKES
 
 _MOST_SHAKES = 8
-_REACH = 3  # times the furthest that any shaken run moved a cell
 _BEYOND_DOUBT = 30  # times the furthest that one moved any cell: more of them would not help
 
 
@@ -137,7 +137,7 @@ class _Pair:
         # A small value is the sum of large terms, as a rule, and carries their rounding.
         reach = np.full(1, RELATIVE["float32"] * measures.scale(self.expected), np.float32)
         if self._moved is not None:
-            reach = reach + _REACH * self._moved
+            reach = reach + REACH_IN_SHAKES * self._moved
         if self._holds_whole_numbers():
             errors = measures.errors(self.expected, self.actual)
             flipped = np.count_nonzero(~(errors <= 100 * RELATIVE["float32"]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from convcheck.checking.measuring import flow, reference
 from convcheck.checking.measuring.parts import Part
 from convcheck.onnx_graph.facts import Array
-from convcheck.running.noise import APPROXIMATED, CONVOLUTION, SHAKE, SHAKE_IN_STEPS, SMALLEST
+from convcheck.running.noise import APPROXIMATED, CONVOLUTION, SHAKE_IN_STEPS, SMALLEST
+from convcheck.running.shaking import Shaker
 
-_DRAWN = 65_521  # numbers, which are then repeated; a prime, so that no axis sees a pattern
 _LARGEST_DRAWN = 4  # standard deviations, about
 CONVOLUTIONS = ("Conv", "ConvTranspose")
 _SATURATING = ("Sigmoid", "Tanh", "Erf", "Softmax", "Gelu", "Softplus", "Elu", "Selu", "Mish")
@@ -30,11 +29,8 @@ class Rounding(NamedTuple):
 def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
     """Its outputs in one such run. Raises CannotRun."""
     precision = rounding.precision
-    graph, rng = part.graph, np.random.default_rng(seed)
+    graph, shaker = part.graph, Shaker(seed)
     from_values = flow.from_values(graph)
-
-    def noise(shape: tuple[int, ...]) -> Array:
-        return np.resize(np.roll(_normal(), rng.integers(_DRAWN)), shape)
 
     def shake(name: str, x: Array) -> Array:
         if name not in from_values or not isinstance(x, np.ndarray) or not x.size:
@@ -43,27 +39,22 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
         op = maker.proto.op_type if maker else ""
         if x.dtype.kind in "iu" and op.startswith(("Q", "DynamicQ")):
             codes = np.iinfo(x.dtype)
-            moved = x + np.rint(SHAKE_IN_STEPS * noise(x.shape))
+            moved = x + np.rint(SHAKE_IN_STEPS * shaker.noise(x.shape))
             return np.asarray(np.clip(moved, codes.min, codes.max), x.dtype)
         if x.dtype.kind != "f":
             return x
         kind = "float16" if x.dtype == np.float16 and precision == "float32" else precision
-        # Rounded weights move a whole channel one way, which no later average takes away.
-        channels = noise((*x.shape[:2], *[1] * (x.ndim - 2)))
         with np.errstate(all="ignore"):
-            moved = x * (1 + SHAKE[kind] * (noise(x.shape) + channels / 2))
+            moved = shaker.rounded(x, kind)
             if op in CONVOLUTIONS:
                 error = min(CONVOLUTION.get(x.dtype.name, 0), rounding.of_convolutions)
                 largest = np.abs(x).max(tuple(range(2, x.ndim)), keepdims=True)
-                moved += error / _LARGEST_DRAWN * largest * noise(x.shape)
+                moved += error / _LARGEST_DRAWN * largest * shaker.noise(x.shape)
             if op in _SATURATING or kind == "float16":
-                moved += (APPROXIMATED if op in _SATURATING else SMALLEST[kind]) * noise(x.shape)
+                moved += (APPROXIMATED if op in _SATURATING else SMALLEST[kind]) * shaker.noise(
+                    x.shape
+                )
             return np.asarray(moved, x.dtype)
 
     feeds = {name: shake(name, part.values[name]) for name in part.inputs}
     return reference.run(graph, feeds, alter=shake)
-
-
-@cache
-def _normal() -> Array:
-    return np.random.default_rng(0).standard_normal(_DRAWN, np.float32)
