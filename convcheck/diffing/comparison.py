@@ -84,12 +84,12 @@ class Comparison(NamedTuple):
         feeder, criteria = self.feeder, self.criteria
         try:
             with about(criteria.labels[0]):
-                source = _run(feeder.source, feeds.source)
+                source = run(feeder.source, feeds.source)
         except ConvcheckError as error:
             raise SourceRefused(str(error)) from None
         try:
             with about(criteria.labels[1]):
-                port = _run(feeder.converted, feeds.converted)
+                port = run(feeder.converted, feeds.converted)
                 if port.recording.refusal:  # what ran in its place is not what would be shipped
                     raise CannotRun(port.recording.refusal)
         except ConvcheckError as error:
@@ -126,7 +126,7 @@ def _agreement(result: DiffResult) -> tuple[int, bool, int]:
     return -len(result.divergences), proved, result.matched_tensors
 
 
-def _run(model: Model, feeds: Mapping[str, Array]) -> Steps:
+def run(model: Model, feeds: Mapping[str, Array]) -> Steps:
     """Every tensor of a model on these inputs."""
     shapes = {name: x.shape for name, x in feeds.items()}
     model = model.at(shapes)

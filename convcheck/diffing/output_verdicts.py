@@ -90,12 +90,12 @@ def _output_pair(replay: Replay, a: str, b: str) -> OutputPair:
         equal=match.equal or not after_a_fault,
         max_abs_error=match.fit.largest,
         relative_error=match.fit.relative,
-        cosine=_median_cosine(ours.value, match.value) if scores else None,
+        cosine=median_cosine(ours.value, match.value) if scores else None,
         top1_agreement=measures.top1_agreement(ours.value, match.value) if scores else None,
     )
 
 
-def _median_cosine(ours: Array, theirs: Array) -> float | None:
+def median_cosine(ours: Array, theirs: Array) -> float | None:
     """Over the samples. Without its mean removed, any two maps of probabilities would agree."""
     cosines = []
     for a, b in zip(np.atleast_2d(ours), np.atleast_2d(theirs), strict=True):
