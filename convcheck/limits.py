@@ -25,3 +25,10 @@ JOB_SECONDS_PER_MB = 0.5  # and for its weights and tensors
 JOB_MULTIPLICATIONS_PER_SECOND = 1e8  # and for its work, in a simulator
 KEPT_TENSOR_BYTES = 2**28  # of the reference's, in memory; the rest wait on disk
 TOOLCHAIN_SIZES = 8  # input sizes at which a dynamic model is run
+
+DUMP_TENSORS = 20_000  # in one dump
+DUMP_FILES = 200_000  # of any kind, in its folder
+DUMP_TENSOR_BYTES = 2**31  # of one tensor, once it is unpacked
+DUMP_TEXT_BYTES = 2**30  # of a JSON or text file, which has to be parsed whole
+DUMP_FAULTS = 64  # after which the rest of a dump goes unjudged
+DUMP_MAPPED_BYTES = 2**22  # from which a file is mapped, and not read

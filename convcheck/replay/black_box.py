@@ -28,7 +28,7 @@ class Cause(NamedTuple):
     ported: Windows | None
 
 
-class _BlackBox(Model):
+class BlackBox(Model):
     """A port that is known only by a recording."""
 
     def __init__(self, recording: Recording, precision: Precision) -> None:
@@ -57,7 +57,7 @@ def prove(
     with np.errstate(over="ignore"):
         value = actual.astype(np.float16) if half and actual.dtype.kind == "f" else actual
     seen.add(output, value, Origin(step.layer, step.origin.op, reads=tuple(feeds)))
-    theirs = Steps(_BlackBox(seen, "half" if half else "single"), seen)
+    theirs = Steps(BlackBox(seen, "half" if half else "single"), seen)
     pairing = Pairing(ours, theirs, tolerance=None, batches=(1, 1))
     pairing.start(InputPair(name, name, x.shape, x.shape, "same") for name, x in feeds.items())
     target = theirs.outputs[output]

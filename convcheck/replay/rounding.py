@@ -37,41 +37,46 @@ _LARGE = 4096  # cells, enough for the shakes of a slice's cells to stand in for
 _UNKNOWN_GAIN = 10  # what a step that cannot be run is taken to do to its input's error
 
 
-def reach(block: Block, value: Values, operation: Operations) -> Array:
-    """Of the block's last tensor. For integers it is above 0 only where there is a tie."""
+def reach(block: Block, value: Values, operation: Operations, coarse: str = "float32") -> Array:
+    """Of the block's last tensor. For integers it is above 0 only where there is a tie.
+
+    Its float32 steps are taken to be computed in the `coarse` type.
+    """
     with np.errstate(all="ignore"):
         exact = value((block.steps or block.feeders)[-1]).dtype.kind != "f"
-        reaches = {feeder: _of_input(feeder, value(feeder), exact) for feeder in block.feeders}
+        reaches = {x: _of_input(x, value(x), exact, coarse) for x in block.feeders}
         for step in block.steps:
             found = operation(step)
             inherited = _inherited(step, found, value, reaches)
-            own = _own(step, found, value, is_last=step is block.steps[-1])
+            own = _own(step, found, value, coarse, is_last=step is block.steps[-1])
             reaches[step] = np.nan_to_num(np.hypot(inherited, own), posinf=0)
     return np.asarray(reaches[(block.steps or block.feeders)[-1]])
 
 
-def _of_input(step: Step, x: Array, exact: bool) -> Array:
+def _of_input(step: Step, x: Array, exact: bool, coarse: str) -> Array:
     """A runtime may pass on more bits of half precision than it shows.
 
     Other inputs are the very same in both models, so they can tip no tie. Their reach stands for
     the rounding of the terms in the next step, unless that is `exact`.
     """
     unseen = step.origin.dtype.endswith("float16")
-    return np.where(x == 0, 0, _of_storing(step, x)) * np.float32(unseen or not exact)
+    return np.where(x == 0, 0, _of_storing(step, x, coarse)) * np.float32(unseen or not exact)
 
 
-def _of_storing(step: Step, y: Array) -> Array:
+def _of_storing(step: Step, y: Array, coarse: str) -> Array:
     if y.dtype.kind != "f":
         return np.zeros(y.shape, np.float32)
-    kind = step.origin.dtype if step.origin.dtype in RELATIVE else "float32"
+    kind = step.origin.dtype if step.origin.dtype.endswith("float16") else coarse
     return np.asarray(np.nan_to_num(RELATIVE[kind] * np.abs(y) + SMALLEST[kind], posinf=0))
 
 
-def _own(step: Step, operation: Operation | None, value: Values, is_last: bool) -> Array | float:
+def _own(
+    step: Step, operation: Operation | None, value: Values, coarse: str, is_last: bool
+) -> Array | float:
     y = value(step)
     if not step.computes or y.dtype.kind != "f":
         return 0
-    own = _of_storing(step, y)
+    own = _of_storing(step, y, coarse)
     if step.op in _CURVES:
         own += _CURVE_ERROR
     if step.grid:

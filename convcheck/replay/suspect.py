@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,9 +62,17 @@ class Suspect:
     targets: list[Step]  # the port's tensors that a hypothesis may reproduce, the best first
 
     def __init__(
-        self, pairing: Pairing, stall: Step, pair: Match | None = None, layers: int = 1
+        self,
+        pairing: Pairing,
+        stall: Step,
+        pair: Match | None = None,
+        layers: int = 1,
+        rivals: Sequence[Step] = (),
     ) -> None:
-        """`stall` has no match, and the fault lies at `pair` if that is known, within `layers`."""
+        """`stall` has no match, and the fault lies at `pair` if that is known, within `layers`.
+
+        `rivals` are further tensors of the port that may be the one which the layer made.
+        """
         self.pairing, self.pair = pairing, pair
         self.rerun = pairing.rerun(stall)
         self.inputs = pairing.inputs_of(pair.target if pair else stall)
@@ -83,7 +91,7 @@ class Suspect:
         near = (x for x in theirs if x in self.port_steps or _is_linear(pairing.block(x)))
         # A port that leaves a step out has its pair at a tensor that is matched already.
         self.targets = [
-            *dict.fromkeys([*([pair.target] if pair else []), *filter(self._is_end, near)])
+            *dict.fromkeys([*([pair.target] if pair else []), *filter(self._is_end, near), *rivals])
         ]
 
     def _is_end(self, target: Step) -> bool:

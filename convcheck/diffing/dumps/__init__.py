@@ -1,0 +1,1 @@
+"""`diff` where the converted side is a dump. Read command.py first."""

@@ -1,0 +1,96 @@
+"""Compares a source with a dump: settles the input and the precision, and replays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from convcheck.diffing.comparison import Criteria, run
+from convcheck.diffing.dumps import findings, inputs, mix_ups
+from convcheck.errors import ConvcheckError, about, unknown
+from convcheck.formats import dump
+from convcheck.formats.model import Model
+from convcheck.onnx_graph.facts import Array
+from convcheck.replay.dumps import arithmetic
+from convcheck.replay.dumps.arithmetic import BF16, FP32, Arithmetic
+from convcheck.replay.dumps.catalogue import Catalogue
+from convcheck.replay.dumps.judge import FUSED, Judge
+from convcheck.replay.dumps.walk import DumpReplay
+from convcheck.replay.steps import Steps
+from convcheck.results import DiffResult
+from convcheck.running.noise import RELATIVE
+
+
+def diff_dump(
+    source: Model,
+    converted: dump.DumpSource,
+    data: Mapping[str, Array],
+    precision: str | None,
+    criteria: Criteria,
+) -> DiffResult:
+    """`data` is the user's, fitted to the source's inputs. The dump must hold any that it lacks."""
+    if precision is not None and precision not in arithmetic.BY_NAME:
+        raise ConvcheckError(f"--precision: {unknown('precision', precision, arithmetic.BY_NAME)}")
+    read, label = dump.read(converted), criteria.labels[1]
+    catalogue = Catalogue(read.tensors)
+    fed, steps = _run_on_its_input(source, catalogue, data, criteria)
+    for name in criteria.skipped:
+        if name not in steps.outputs:
+            raise ConvcheckError(f"--skip-output: {unknown('output', name, steps.outputs)}")
+    if precision:
+        judge = Judge(arithmetic.BY_NAME[precision], criteria.tolerance)
+        replay, notes = DumpReplay(steps, catalogue, judge), []
+    else:
+        replay, why = _in_its_precision(steps, catalogue, fed, criteria.tolerance)
+        name = replay.judge.arithmetic.name
+        notes = [f"The precision was taken to be {name}, {why}; --precision overrides that."]
+    mix_ups.refuse(replay, catalogue, label)
+    result = findings.result(replay, fed, criteria)
+    return replace(result, notes=(*source.notes, *read.notes, *fed.notes, *notes, *result.notes))
+
+
+def _run_on_its_input(
+    source: Model, catalogue: Catalogue, data: Mapping[str, Array], criteria: Criteria
+) -> tuple[inputs.Fed, Steps]:
+    """Where the dump holds the input in a layout that its shape does not tell, each is tried."""
+    options = inputs.options(source, catalogue, data, criteria.labels[1])
+
+    def steps(fed: inputs.Fed) -> Steps:
+        with about(criteria.labels[0]):
+            return run(source, fed.arrays)
+
+    def agreement(fed: inputs.Fed) -> tuple[int, int]:
+        trial = DumpReplay(steps(fed), catalogue, Judge(BF16, None), proves=False)
+        return len(trial.equals), -len(trial.faults)
+
+    best = max(options, key=agreement) if len(options) > 1 else options[0]
+    return best, steps(best)
+
+
+def _in_its_precision(
+    steps: Steps, catalogue: Catalogue, fed: inputs.Fed, tolerance: float | None
+) -> tuple[DumpReplay, str]:
+    """The replay in the arithmetic that the dump shows, and how it shows that."""
+
+    def replayed(kind: Arithmetic, proves: bool = True) -> DumpReplay:
+        return DumpReplay(steps, catalogue, Judge(kind, tolerance), proves)
+
+    computed = (x for x in catalogue.tensors if x not in fed.tensors.values())
+    stored = arithmetic.from_values(map(catalogue.read, computed))
+    if stored is not FP32:
+        return replayed(stored), "which holds the dump's values exactly"
+    why = "from the size of the errors"
+    survey = replayed(BF16, proves=False)
+    fits = [(pair, pair.fit) for pair in survey.equals if pair.fit]
+    if not survey.faults and all(fit.relative < RELATIVE["float32"] for _, fit in fits):
+        survey.judge = Judge(FP32, tolerance)  # which would have found the very same
+        return survey, why
+    layers = [(pair, fit.loss) for pair, fit in fits if pair.has_weights]
+    own = [each for each in layers if each[0].block.depth <= FUSED]
+    # An error that has grown through many layers says only that they were not float32.
+    kind = arithmetic.from_errors([x for _, x in own] or sorted(x for _, x in layers)[-1:])
+    # One slight fault in every layer, such as another epsilon, looks like rounding too.
+    worst = max(own or layers, key=lambda each: each[1], default=None)
+    if kind is not FP32 and worst and survey.reproduces(worst[0], Judge(FP32, tolerance)):
+        kind = FP32
+    return replayed(kind), why

@@ -1,0 +1,67 @@
+"""A dump: the tensors that a device wrote in one run, with no graph. It is no `Model`.
+
+tensors.py reads one array, folders.py finds them in a folder, and polygraphy.py in its JSON.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from convcheck import limits
+from convcheck.errors import ConvcheckError, about
+from convcheck.files import first_bytes
+from convcheck.formats.dump import folders, polygraphy, tensors
+from convcheck.formats.dump.tensors import Dump
+from convcheck.onnx_graph.facts import Array
+
+DumpSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Array]
+
+_MODEL_FOLDER_MARKS = ("saved_model.pb", "saved_model.pbtxt", "Manifest.json", "config.json")
+_MODEL_SUFFIXES = (".mlpackage", ".mlmodelc")
+
+
+def is_dump(converted: object) -> bool:
+    """Whether the converted side is tensors, and no model."""
+    if not isinstance(converted, str | os.PathLike):
+        return isinstance(converted, Mapping)
+    path = Path(converted)
+    if os.path.isdir(path):
+        marked = any(os.path.exists(path / name) for name in _MODEL_FOLDER_MARKS)
+        return not marked and path.suffix not in _MODEL_SUFFIXES
+    suffix = path.suffix.lower()
+    return suffix in (".npz", ".npy", ".raw") or (suffix == ".json" and polygraphy.wrote(path))
+
+
+def label(source: DumpSource) -> str:
+    """How reports name it."""
+    return "<arrays>" if isinstance(source, Mapping) else os.fspath(source)
+
+
+def read(source: DumpSource) -> Dump:
+    """Lists its tensors, whose values stay on disk. Raises ConvcheckError, naming the file."""
+    found = _listed(source)
+    with about(label(source)):
+        if len(found.tensors) > limits.DUMP_TENSORS:
+            raise ConvcheckError(f"the dump has more than {limits.DUMP_TENSORS:,} tensors")
+        filled = [tensor for tensor in found.tensors if tensor.size]
+        if not filled:
+            raise ConvcheckError("the dump holds no tensors")
+    return found._replace(tensors=filled)
+
+
+def _listed(source: DumpSource) -> Dump:
+    if isinstance(source, Mapping):
+        return Dump([tensors.held(str(x), source[x], f"<arrays>: '{x}'") for x in source])
+    path = Path(source)
+    if path.is_dir():
+        return folders.read(path)
+    with about(path):
+        first_bytes(path)
+    if path.suffix.lower() == ".json":
+        return polygraphy.read(path)
+    if path.suffix.lower() == ".npz":
+        return Dump(tensors.in_archive(path))
+    return Dump([tensors.in_file(path.stem, path)])

@@ -1,0 +1,56 @@
+"""Tries the causes on a dump's tensors, each taken as one layer of a port that shows no more."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from convcheck.formats.dump.tensors import Tensor
+from convcheck.onnx_graph.facts import Array
+from convcheck.replay.alignment import Alignment, alignments
+from convcheck.replay.black_box import BlackBox
+from convcheck.replay.blocks import whole_block
+from convcheck.replay.dumps.judge import Judge
+from convcheck.replay.pairing import Match, Pairing
+from convcheck.replay.rerun import Rerun
+from convcheck.replay.steps import Step, Steps
+from convcheck.running.recording import Origin, Recording
+
+
+class DumpPairing(Pairing):
+    """The source at some of its `anchors`, and tensors of a dump that may be computed from them."""
+
+    def __init__(
+        self,
+        judge: Judge,
+        anchors: Mapping[Step, Array],
+        feeders: Sequence[Step],
+        shown: Iterable[tuple[Tensor, Array]],
+    ) -> None:
+        seen, reads = Recording(), tuple(f"read {x.position}" for x in feeders)
+        for name, step in zip(reads, feeders, strict=True):
+            seen.add(name, anchors[step], Origin(step.layer, "Input"))
+        tensors = {}
+        for at, (tensor, value) in enumerate(shown):
+            seen.add(str(at), value, Origin(tensor.name, "Conv", reads))
+            tensors[str(at)] = tensor
+        port = Steps(BlackBox(seen, judge.arithmetic.precision), seen)
+        super().__init__(feeders[0].run, port, judge.tolerance, batches=(1, 1))
+        self._judge = judge
+        self.anchors.update(anchors)
+        self.targets = {port.by_tensor[name]: tensor for name, tensor in tensors.items()}
+        for name, step in zip(reads, feeders, strict=True):
+            target, x = port.by_tensor[name], anchors[step]
+            blocks = whole_block(step, anchors), self.block(target)
+            self.anchor(Match(step, target, alignments(x.shape, x.shape)[0], x, None, *blocks))
+
+    def match(
+        self, step: Step, target: Step, rerun: Rerun, alignment: Alignment, judged: bool = True
+    ) -> Match:
+        match = super().match(step, target, rerun, alignment, judged=False)
+        if judged and rerun.value(step).shape == match.value.shape:
+            return match._replace(fit=self._judge.fit(step, rerun, match.value))
+        return match
+
+    def by_symmetry(self, match: Match, rerun: Rerun) -> bool:
+        """A dump's layout may change at any tensor, but never so as to swap height and width."""
+        return match.alignment.swaps_axes
