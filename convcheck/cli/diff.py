@@ -48,7 +48,10 @@ def diff(
         ),
     ],
     converted: Annotated[
-        Path, Argument(help="The port, in any of the same formats.", readable=False)
+        Path,
+        Argument(
+            help="The port, in any of the same formats, or a dump of its tensors.", readable=False
+        ),
     ],
     weights: Weights = None,
     input_shapes: InputShapes = None,
@@ -76,6 +79,10 @@ def diff(
             help="With --data, fail an output whose cosine similarity is below this.",
         ),
     ] = 0.8,
+    precision: Annotated[
+        str | None,
+        Option(metavar="KIND", help="A dump's: fp32, tf32, fp16, bf16 or int8. Default: inferred."),
+    ] = None,
     signature: Annotated[
         str | None, Option(metavar="NAME", help="Compare only this signature of a model.")
     ] = None,
@@ -97,6 +104,7 @@ def diff(
         tolerance=tolerance,
         min_cosine=min_cosine,
         signature=signature,
+        precision=precision,
     )
     report = diff_report.render(result, format)
     if output:
