@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from math import prod
 
 import numpy as np
 
@@ -21,7 +22,8 @@ class Shaker:
 
     def noise(self, shape: tuple[int, ...]) -> Array:
         """Of standard deviation 1."""
-        return np.resize(np.roll(_normal(), self._rng.integers(_DRAWN)), shape)
+        start = _DRAWN - self._rng.integers(_DRAWN)
+        return np.resize(_normal()[start : start + min(prod(shape), _DRAWN)], shape)
 
     def rounded(self, x: Array, kind: str) -> Array:
         """A tensor as if it had been computed in that kind of float."""
@@ -33,4 +35,5 @@ class Shaker:
 
 @cache
 def _normal() -> Array:
-    return np.random.default_rng(0).standard_normal(_DRAWN, np.float32)
+    """Twice over, so that a run of them may start anywhere."""
+    return np.tile(np.random.default_rng(0).standard_normal(_DRAWN, np.float32), 2)

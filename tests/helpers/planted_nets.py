@@ -23,17 +23,19 @@ class Planted(NamedTuple):
     causes: tuple  # those that may be reported as proved
 
 
-def case(architecture, precision, seed, faults=None):
+def case(architecture, precision, seed, faults=None, stored=True):
     """The source, the port and what was planted, in the order of the layers.
 
     `faults` lists the kinds to plant: none for a faithful port, and by default one to four.
+    Unless it is `stored` in the precision, the port stays float32.
     """
     net = ARCHITECTURES[architecture](seed)
     chosen = choose(
         net, precision, seed, faults, random.Random(f"{architecture} {precision} {seed}")
     )
     source = write_source(net, net.layers, seed)
-    port = PRECISIONS[precision](write_port(net, edited(net.layers, chosen), seed), seed)
+    port = write_port(net, edited(net.layers, chosen), seed)
+    port = PRECISIONS[precision](port, seed) if stored else port
     order = [layer.name for layer in net.layers]
     chosen.sort(key=lambda fault: order.index(fault.layers[0]))
     return source, port, [Planted(f.kind, nodes_of(source, f.layers), f.causes) for f in chosen]

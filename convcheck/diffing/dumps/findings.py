@@ -110,7 +110,8 @@ def _in_layers(replay: DumpReplay) -> list[Divergence]:
     faults = sorted(replay.faults.values(), key=lambda fault: fault.culprits[0].position)
     found = (wording.describe(fault, framework=None, dynamic=False) for fault in faults)
     modules = replay.source.model.modules
-    return [replace(x, source_module=modules.get(x.source_layer)) for x in found]
+    distinct = {(x.source_layer, x.cause): x for x in found}
+    return [replace(x, source_module=modules.get(x.source_layer)) for x in distinct.values()]
 
 
 def _crossed(shown: dict[str, Pair]) -> Iterator[Divergence]:
@@ -173,7 +174,7 @@ def _coverage(replay: DumpReplay) -> Coverage:
 def _notes(replay: DumpReplay, skipped: list[str]) -> Iterator[str]:
     pairs = replay.pairs.values()
     if moved := sum(map(_is_moved, pairs)):
-        yield f"{moved:,} of the dump's tensors were taken to be in another layout than the source's."
+        yield f"{moved:,} of the dump's tensors were taken to be in another layout."
     if left := replay.left_over:
         names = ", ".join(f"'{x.name}'" for x in left[:_LISTED])
         more = f" and {len(left) - _LISTED:,} more" if len(left) > _LISTED else ""

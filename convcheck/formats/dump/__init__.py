@@ -19,7 +19,7 @@ from convcheck.onnx_graph.facts import Array
 
 DumpSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Array]
 
-_MODEL_FOLDER_MARKS = ("saved_model.pb", "saved_model.pbtxt", "Manifest.json", "config.json")
+_MODEL_FOLDER_MARKS = ("saved_model.pb", "saved_model.pbtxt", "model.weights.h5")
 _MODEL_SUFFIXES = (".mlpackage", ".mlmodelc")
 
 
@@ -28,9 +28,10 @@ def is_dump(converted: object) -> bool:
     if not isinstance(converted, str | os.PathLike):
         return isinstance(converted, Mapping)
     path = Path(converted)
-    if os.path.isdir(path):
-        marked = any(os.path.exists(path / name) for name in _MODEL_FOLDER_MARKS)
-        return not marked and path.suffix not in _MODEL_SUFFIXES
+    with about(path):
+        if path.is_dir():
+            marked = any((path / name).exists() for name in _MODEL_FOLDER_MARKS)
+            return not marked and path.suffix not in _MODEL_SUFFIXES
     suffix = path.suffix.lower()
     return suffix in (".npz", ".npy", ".raw") or (suffix == ".json" and polygraphy.wrote(path))
 

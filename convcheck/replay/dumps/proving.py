@@ -9,11 +9,14 @@ from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import Alignment, alignments
 from convcheck.replay.black_box import BlackBox
 from convcheck.replay.blocks import whole_block
-from convcheck.replay.dumps.judge import Judge
+from convcheck.replay.dumps.catalogue import distance
+from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.pairing import Match, Pairing
 from convcheck.replay.rerun import Rerun
 from convcheck.replay.steps import Step, Steps
 from convcheck.running.recording import Origin, Recording
+
+_NEARER = 0.6  # times an error
 
 
 class DumpPairing(Pairing):
@@ -37,6 +40,7 @@ class DumpPairing(Pairing):
         super().__init__(feeders[0].run, port, judge.tolerance, batches=(1, 1))
         self._judge = judge
         self.anchors.update(anchors)
+        self._unchanged = Rerun(self.anchors, self._memory)
         self.targets = {port.by_tensor[name]: tensor for name, tensor in tensors.items()}
         for name, step in zip(reads, feeders, strict=True):
             target, x = port.by_tensor[name], anchors[step]
@@ -47,9 +51,17 @@ class DumpPairing(Pairing):
         self, step: Step, target: Step, rerun: Rerun, alignment: Alignment, judged: bool = True
     ) -> Match:
         match = super().match(step, target, rerun, alignment, judged=False)
-        if judged and rerun.value(step).shape == match.value.shape:
-            return match._replace(fit=self._judge.fit(step, rerun, match.value))
-        return match
+        ours = rerun.value(step)
+        if not judged or ours.shape != match.value.shape:
+            return match
+        # Judging is costly, and a hypothesis that comes no nearer than the source proves nothing.
+        before = self._unchanged.value(step)
+        if before.shape == ours.shape and (error := distance(ours, match.value)):
+            # A sample may miss the few cells that it changes, until later layers spread them.
+            shows = match.ours.depth > FUSED or distance(ours, before) > error / 2
+            if shows and error > _NEARER * distance(before, match.value):
+                return match
+        return match._replace(fit=self._judge.fit(step, rerun, match.value))
 
     def by_symmetry(self, match: Match, rerun: Rerun) -> bool:
         """A dump's layout may change at any tensor, but never so as to swap height and width."""

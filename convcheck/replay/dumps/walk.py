@@ -146,10 +146,11 @@ class DumpReplay:
     def _accept(self, pair: Pair) -> None:
         assert pair.fit
         slight = pair.fit.excess > CLEAN and pair.block.depth <= 1 and not self.judge.rounds
-        if slight and self._proves and self.judge.tolerance is None and not self.source.rounds:
-            if proof := causes.prove_slight(self._suspect(pair)):
-                return self._blame(pair, proof)
-        return self._anchor(pair)
+        looks = self._proves and self.judge.tolerance is None and not self.source.rounds
+        if slight and looks and (proof := causes.prove_slight(self._suspect(pair))):
+            self._blame(pair, proof)
+        else:
+            self._anchor(pair)
 
     def _anchor(self, pair: Pair) -> None:
         # Going on from the source's own array lets its next step keep its recorded value too.
