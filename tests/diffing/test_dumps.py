@@ -203,3 +203,18 @@ def test_models_are_no_dumps(tmp_path):
     (tmp_path / "model.json").write_text('{"format": "graph-model"}')
     models = (tmp_path, tmp_path / "m.keras", tmp_path / "model.json", tiny())
     assert not any(map(is_dump, models))
+
+
+def test_an_inner_tensor_does_not_stand_in_for_a_wrong_output():
+    dump = planted_dumps.run(tiny(), RAMP)
+    dump |= {"before": dump["y"], "y": 1 / (1 + np.exp(-dump["y"]))}
+    assert not convcheck.diff(tiny(), dump, data={"x": RAMP}).equal
+
+
+def test_an_output_flattened_in_another_order():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 13]>
+        m (float[1, 2, 6, 6] x) => (float[1, 72] y) { r = Relu(x)  y = Flatten(r) }""")
+    y = np.maximum(RAMP, 0)
+    assert convcheck.diff(model, {"o": y.reshape(1, 72)}, data={"x": RAMP}).equal
+    wrong = np.moveaxis(y, 1, -1).reshape(1, 72)
+    assert not convcheck.diff(model, {"o": wrong}, data={"x": RAMP}).equal

@@ -82,7 +82,8 @@ def _in_its_precision(
     why = "from the size of the errors"
     survey = replayed(BF16, proves=False)
     fits = [(pair, pair.fit) for pair in survey.equals if pair.fit]
-    if not survey.faults and all(fit.relative < RELATIVE["float32"] for _, fit in fits):
+    is_whole = not survey.faults and survey.passed.issuperset(steps.outputs.values())
+    if is_whole and all(fit.relative < RELATIVE["float32"] for _, fit in fits):
         survey.judge = Judge(FP32, tolerance)  # which would have found the very same
         return survey, why
     layers = [(pair, fit.loss) for pair, fit in fits if pair.has_weights]

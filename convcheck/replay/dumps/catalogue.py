@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from convcheck.geometry import Ints
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import Alignment, alignments, sample
 
-_HUGE = 1e15  # its square is still a float32
+_HUGE, _TINY = 1e15, 1e-60
 
 
 class Likeness(NamedTuple):
@@ -25,6 +26,14 @@ class Likeness(NamedTuple):
     alignment: Alignment
 
 
+class _Table(NamedTuple):
+    """A sample of each tensor of one size, in each layout that gives one shape."""
+
+    rows: list[tuple[Tensor, Alignment]]
+    cells: Array
+    squares: Array  # the sum of them, in each row
+
+
 class Catalogue:
     """Keeps a few cells of every tensor, so that a search reads none of them again."""
 
@@ -32,7 +41,7 @@ class Catalogue:
         self.tensors = tensors
         self.read = lru_cache(maxsize=8)(Tensor.read)
         self._by_size: dict[int, list[Tensor]] = defaultdict(list)
-        self._tables: dict[Ints, tuple[list[tuple[Tensor, Alignment]], Array]] = {}
+        self._tables: dict[Ints, _Table] = {}
         for tensor in tensors:
             self._by_size[tensor.size].append(tensor)
 
@@ -40,29 +49,31 @@ class Catalogue:
         """All of its size that are not taken, the nearest first."""
         if x.size not in self._by_size:
             return
-        rows, table = self._table(x.shape)
-        errors = _errors(_cells(x), table)
-        for at in np.argsort(errors, kind="stable"):
+        rows, table, squares = self._table(x.shape)
+        cells = _cells(x)
+        # One product ranks them all; only those that are asked for are measured exactly.
+        own = cells @ cells
+        errors = (squares + own - 2 * (table @ cells)) / (np.maximum(squares, own) + _TINY)
+        for at in np.argsort(errors.round(12), kind="stable"):
             if rows[at][0] not in taken:
-                yield Likeness(float(errors[at]), *rows[at])
+                yield Likeness(_error(cells, table[at]), *rows[at])
 
-    def _table(self, shape: Ints) -> tuple[list[tuple[Tensor, Alignment]], Array]:
+    def _table(self, shape: Ints) -> _Table:
         if shape not in self._tables:
-            tensors = self._by_size[int(np.prod(shape))]
+            tensors = self._by_size[prod(shape)]
             rows = [(x, each) for x in tensors for each in alignments(shape, x.shape)]
-            cells = [_cells_in(self.read(tensor), each) for tensor, each in rows]
-            self._tables[shape] = rows, np.stack(cells)
+            cells = np.stack([_cells_in(self.read(tensor), each) for tensor, each in rows])
+            self._tables[shape] = _Table(rows, cells, squares=np.square(cells).sum(1))
         return self._tables[shape]
 
 
 def distance(ours: Array, theirs: Array) -> float:
     """As `Likeness.error`, between two arrays of one shape."""
-    return float(_errors(_cells(ours), _cells(theirs)[None])[0])
+    return _error(_cells(ours), _cells(theirs))
 
 
-def _errors(cells: Array, table: Array) -> Array:
-    sizes = np.maximum(np.linalg.norm(table, axis=1), np.linalg.norm(cells))
-    return np.asarray(np.linalg.norm(table - cells, axis=1) / (sizes + 1e-30))
+def _error(a: Array, b: Array) -> float:
+    return float(((a - b) @ (a - b) / (max(a @ a, b @ b) + _TINY)) ** 0.5)
 
 
 def _cells(x: Array) -> Array:
@@ -81,4 +92,4 @@ def _cells_in(theirs: Array, layout: Alignment) -> Array:
 
 def _tamed(cells: Array) -> Array:
     """A sample only sorts, so it can do without masks and overflows."""
-    return np.where(np.abs(cells.astype(float)) < _HUGE, cells, 0).astype(np.float32)
+    return np.where(np.abs(cells.astype(float)) < _HUGE, cells, 0).astype(float)

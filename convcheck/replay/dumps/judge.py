@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -36,27 +37,29 @@ class Judge(NamedTuple):
     def rounds(self) -> bool:
         return self.arithmetic is not FP32
 
-    def fit(self, step: Step, rerun: Rerun, theirs: Array) -> Fit:
+    def fit(self, step: Step, rerun: Rerun, theirs: Array, inherited: Iterable[Array] = ()) -> Fit:
         """Of a tensor in the source's layout, against what the rerun gives for the step."""
         ours, block = rerun.value(step), whole_block(step, rerun.known)
         grids = [step.grid_clamp] if step.grid_clamp else []
         if self.arithmetic is INT8 and theirs.dtype.kind == "f":
             grids.append(grid_of(theirs))
-        reaches = self._reaches(step, block, rerun, grids)
+        reaches = chain(self._reaches(step, rerun, grids), inherited)
         found = fit(ours, theirs, grids, reaches, self.tolerance, self.rounds or step.run.rounds)
         return found._replace(vague=found.vague or not rerun.stale.isdisjoint(block.steps))
 
-    def _reaches(
-        self, step: Step, block: Block, rerun: Rerun, grids: list[Clamp]
-    ) -> Iterator[Array]:
+    def _reaches(self, step: Step, rerun: Rerun, grids: list[Clamp]) -> Iterator[Array]:
         shape = np.atleast_1d(rerun.value(step)).shape
         if grids:
             yield np.full(shape, REACH_IN_STEPS * max(grid.step for grid in grids), np.float32)
+        yield self.reach(step, rerun)
+
+    def reach(self, step: Step, rerun: Rerun) -> Array:
+        """How far the device's rounding since the known tensors can move each cell."""
+        block = whole_block(step, rerun.known)
         if block.depth > FUSED or self.arithmetic is INT8:
-            yield self._measured(step, block, rerun)
-        else:
-            reach = rounding.reach(block, rerun.value, rerun.operation, self.arithmetic.dtype)
-            yield reach * np.float32(_BOTH_ROUNDED if self.rounds else 1)
+            return self._measured(step, block, rerun)
+        reach = rounding.reach(block, rerun.value, rerun.operation, self.arithmetic.dtype)
+        return reach * np.float32(_BOTH_ROUNDED if self.rounds else 1)
 
     def _measured(self, end: Step, block: Block, rerun: Rerun) -> Array:
         """How far runs with noise in every tensor move the last. A bound would grow too fast."""

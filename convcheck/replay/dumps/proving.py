@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from convcheck.formats.dump.tensors import Tensor
 from convcheck.onnx_graph.facts import Array
@@ -15,6 +15,7 @@ from convcheck.replay.pairing import Match, Pairing
 from convcheck.replay.rerun import Rerun
 from convcheck.replay.steps import Step, Steps
 from convcheck.running.recording import Origin, Recording
+from convcheck.running.roles import Role
 
 _NEARER = 0.6  # times an error
 
@@ -61,7 +62,16 @@ class DumpPairing(Pairing):
             shows = match.ours.depth > FUSED or distance(ours, before) > error / 2
             if shows and error > _NEARER * distance(before, match.value):
                 return match
-        return match._replace(fit=self._judge.fit(step, rerun, match.value))
+        inherited = self._lost_reach(step, rerun)
+        return match._replace(fit=self._judge.fit(step, rerun, match.value, inherited))
+
+    def _lost_reach(self, step: Step, rerun: Rerun) -> Iterator[Array]:
+        """A hypothesis that replaces an activation whole drops the rounding of its layer."""
+        steps = whole_block(step, self.anchors).steps
+        if any(x in rerun.known for x in steps):
+            layer = next((x for x in reversed(steps) if x.role is Role.MIXES or x.scales), None)
+            if layer and self._unchanged.value(layer).shape == rerun.value(step).shape:
+                yield self._judge.reach(layer, self._unchanged)
 
     def by_symmetry(self, match: Match, rerun: Rerun) -> bool:
         """A dump's layout may change at any tensor, but never so as to swap height and width."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice, product, takewhile
+from itertools import chain, filterfalse, islice, product, takewhile
 from math import inf, prod
 from typing import NamedTuple
 
@@ -49,6 +49,11 @@ class Pair(NamedTuple):
     fit: Fit | None  # None for a fault
 
     @property
+    def as_anchor(self) -> dict[Step, Array]:
+        with np.errstate(invalid="ignore"):
+            return {self.step: self.theirs.astype(self.ours.dtype, "C", copy=False)}
+
+    @property
     def has_weights(self) -> bool:
         return any(x.role is Role.MIXES and "pool" not in x.op for x in self.block.steps)
 
@@ -71,6 +76,7 @@ class DumpReplay:
         while len(self.faults) < limits.DUMP_FAULTS and self._get_past_stall():
             self._advance()
         self._look_back()
+        self._look_beyond()
 
     @property
     def equals(self) -> list[Pair]:
@@ -84,9 +90,11 @@ class DumpReplay:
         """The tensors that the step may be, the nearest first."""
         found = self._dump.nearest(rerun.value(step), self.taken)
         if step not in self._outputs:
-            return found
+            # An output's cells must be in its own order, and not only in that of an earlier tensor.
+            theirs = {x for x in self._shapes_of_outputs(step) if len(x) > 1} - {step.value.shape}
+            return (x for x in found if x.tensor.shape not in theirs)
         # An output has its axes swapped only if the whole dump has.
-        usual = {x.alignment[:2] for x in self.pairs.values()} if self.pairs else set()
+        usual = {x.alignment[:2] for x in self.pairs.values()}
         return (x for x in found if not x.alignment.swaps_axes or x.alignment[:2] in usual)
 
     def pair(self, step: Step, like: Likeness, rerun: Rerun) -> Pair:
@@ -155,7 +163,7 @@ class DumpReplay:
     def _anchor(self, pair: Pair) -> None:
         # Going on from the source's own array lets its next step keep its recorded value too.
         same = pair.fit and not pair.fit.largest
-        self.anchors[pair.step] = pair.ours if same else pair.theirs.astype(pair.ours.dtype, "C")
+        self.anchors[pair.step] = pair.ours if same else pair.as_anchor[pair.step]
         self.pairs[pair.step] = pair
         self.passed.update(pair.block.steps)
         self.taken.add(pair.tensor)
@@ -186,7 +194,7 @@ class DumpReplay:
         near = self._pairs_to_try(FUSED)
         rerun = self.rerun()
         tried = (self.pair(step, like, rerun) for step, like in near)
-        if pair := next(filter(self._is_supported, tried), None):
+        if pair := next(filter(self._is_supported, filterfalse(self._is_activated, tried)), None):
             self._diagnose(self._earliest(pair))
             return True
         # Or the dump leaves out many layers,
@@ -222,7 +230,7 @@ class DumpReplay:
         """Whether, going on from its tensor, a layer agrees, or a join with another branch."""
         if is_constant(pair.theirs):
             return False
-        supposed = {pair.step: pair.theirs.astype(pair.ours.dtype, "C")}
+        supposed = pair.as_anchor
         rerun, waiting = self.rerun(supposed), set(pair.step.children)
         for _ in range(_FOLLOWED):
             if not waiting:
@@ -249,16 +257,25 @@ class DumpReplay:
         """The first tensor from which a fault's own follows, as a ReLU's does from its layer's."""
         rerun = self.rerun()
         for step in (x for x in pair.block.steps[:-1][-_FOLLOWED:] if x.computes):
-            others = (x for x in self.candidates(step, rerun) if x.tensor is not pair.tensor)
-            for like in islice(others, _JUDGED):
+            likes = islice(self.candidates(step, rerun), _MOST_TARGETS)
+            for like in sorted(likes, key=lambda x: not is_named(x.tensor, step)):
+                if like.tensor is pair.tensor or like.alignment.swaps_axes:
+                    continue
                 earlier = self.pair(step, like, rerun)
-                if not np.array_equal(earlier.theirs, pair.theirs) and self._gives(earlier, pair):
+                if not self._is_activated(earlier) and self._gives(earlier, pair):
                     return earlier
         return pair
 
+    def _is_activated(self, pair: Pair) -> bool:
+        """Whether the next step would leave the tensor as it is, and so is likelier its maker."""
+        rerun = self.rerun(pair.as_anchor)
+        later = [x for x in pair.step.followers if x.role is Role.OTHER]
+        return len(later) == 1 and np.array_equal(rerun.value(later[0]), pair.theirs)
+
     def _gives(self, earlier: Pair, pair: Pair) -> Fit | None:
         """The later pair's fit, if it is equal once the source goes on from the earlier."""
-        rerun = self.rerun({earlier.step: earlier.theirs.astype(earlier.ours.dtype, "C")})
+        known = {x: self.anchors[x] for x in pair.block.feeders}
+        rerun = Rerun(known | earlier.as_anchor, self._memory)
         x = rerun.value(pair.step)
         if x.shape != pair.theirs.shape or distance(x, pair.theirs) > UNRELATED:
             return None
@@ -310,6 +327,17 @@ class DumpReplay:
                 if hidden := next((x for x in tried if self._was_hidden(x, pair)), None):
                     self._blame(hidden, self._prove(hidden))
                     break
+
+    def _look_beyond(self) -> None:
+        """A tensor with an output's name that equals nothing: the port goes on from the source's."""
+        for step in (x for x in self.source.outputs.values() if x in self.pairs):
+            rerun = self.rerun()
+            named = (x for x in self.candidates(step, rerun) if is_named(x.tensor, step))
+            if self.pairs[step].fit and (like := next(named, None)):
+                pair = self.pair(step, like, rerun)._replace(block=self.pairs[step].block)
+                own = Rerun({x: self.anchors[x] for x in pair.block.feeders}, self._memory)
+                if not self.judge.fit(step, own, pair.theirs).equal:
+                    self._blame(pair, None)
 
     def _was_hidden(self, earlier: Pair, pair: Pair) -> bool:
         """Had the port undone the change, the source would fit worse with it, and not better."""
