@@ -59,9 +59,9 @@ def _run_on_its_input(
         with about(criteria.labels[0]):
             return run(source, fed.arrays)
 
-    def agreement(fed: inputs.Fed) -> tuple[int, int]:
+    def agreement(fed: inputs.Fed) -> int:
         trial = DumpReplay(steps(fed), catalogue, Judge(BF16, None), proves=False)
-        return len(trial.equals), -len(trial.faults)
+        return len(trial.equals)
 
     best = max(options, key=agreement) if len(options) > 1 else options[0]
     return best, steps(best)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convcheck.diffing.dumps import mix_ups
 from convcheck.errors import ConvcheckError
 from convcheck.formats.dump.tensors import Tensor, plain_name
 from convcheck.formats.model import Model
@@ -32,8 +31,8 @@ class Fed(NamedTuple):
 
 
 def options(source: Model, dump: Catalogue, data: Mapping[str, Array], label: str) -> list[Fed]:
-    """The likeliest first. Raises ConvcheckError if an input is nowhere, or is there twice over."""
-    copies = {name: x for name in data if (x := _copy_of(name, data[name], dump))}
+    """The likeliest first. Raises ConvcheckError if an input is nowhere."""
+    copies = {name: x for name in data if (x := _copy_of(data[name], dump))}
     choices = {}
     for given in (x for x in source.inputs if x.name not in data):
         choices[given.name] = list(islice(_held(source, given, dump), _MOST_OPTIONS))
@@ -58,26 +57,19 @@ def options(source: Model, dump: Catalogue, data: Mapping[str, Array], label: st
     return found
 
 
-def _copy_of(name: str, x: Array, dump: Catalogue) -> Tensor | None:
-    """The dump's own copy of the user's array. One of that name must not be another picture."""
-    likes = list(dump.nearest(x, ()))
-    if likes and likes[0].error < _ROUNDED:
-        return likes[0].tensor
-    named = [each for each in likes if plain_name(each.tensor.name) == plain_name(name)]
-    views = (each.alignment.apply(dump.read(each.tensor)) for each in named)
-    if named and not any(mix_ups.is_same_picture(x, view) for view in views):
-        raise ConvcheckError(
-            f"{named[0].tensor.place}: the dump was made from another input than --data;"
-            " leave --data out to use its own"
-        )
-    return None
+def _copy_of(x: Array, dump: Catalogue) -> Tensor | None:
+    """The dump's own copy of the user's array."""
+    like = next(dump.nearest(x, ()), None)
+    return like.tensor if like and like.error < _ROUNDED else None
 
 
 def _held(source: Model, given: Input, dump: Catalogue) -> Iterator[tuple[Tensor, Array]]:
-    """By its name or, failing that, by its shape."""
-    named = [x for x in dump.tensors if plain_name(x.name) == plain_name(given.name)]
-    likely = sorted(dump.tensors, key=lambda x: "input" not in x.name.lower())
-    for tensor in named or likely:
+    """Those of a fitting shape, the likeliest name first."""
+    name = plain_name(given.name)
+    likely = sorted(
+        dump.tensors, key=lambda x: (plain_name(x.name) != name, "input" not in x.name.lower())
+    )
+    for tensor in likely:
         for shape in _shapes(given, tensor):
             for layout in alignments(shape, tensor.shape, strict=len(tensor.shape) > 1):
                 x, grid = layout.apply(dump.read(tensor)), source.input_grid(given.name)

@@ -7,6 +7,7 @@ from itertools import islice, product
 import numpy as np
 
 from convcheck.errors import ConvcheckError
+from convcheck.formats.dump.tensors import plain_name
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.dumps.catalogue import Catalogue, distance
 from convcheck.replay.dumps.judge import FUSED
@@ -23,6 +24,7 @@ _SHIFTS = (0, -1, 1, -2, 2)  # by which other padding moves a picture
 def refuse(replay: DumpReplay, dump: Catalogue, label: str) -> None:
     """Raises ConvcheckError, naming the file, where a verdict would mislead."""
     unproved = [replay.pairs[step] for step, x in replay.faults.items() if not x.proof]
+    _require_this_input(replay, dump)
     _require_this_model(replay, dump, unproved, label)
     channels_last = replay.source.model.channels_last
     for pair in (x for x in unproved if x.block.depth <= FUSED):
@@ -56,6 +58,21 @@ def _two_runs(pair: Pair, layer: str) -> ConvcheckError:
         f"{pair.tensor.place}: from another run than the tensors before it, it seems:"
         f" it is what '{layer}' might give, but not for this input"
     )
+
+
+def _require_this_input(replay: DumpReplay, dump: Catalogue) -> None:
+    """The tensor with an input's name must show its picture, or the first layer must agree."""
+    for name, step in replay.source.inputs.items():
+        if any(step in pair.block.feeders for pair in replay.equals):
+            continue
+        likes = dump.nearest(step.value, ())
+        named = [x for x in likes if plain_name(x.tensor.name) == plain_name(name)]
+        views = (x.alignment.apply(dump.read(x.tensor)) for x in named)
+        if named and named[0].error and not any(_is_same_picture(step.value, x) for x in views):
+            raise ConvcheckError(
+                f"{named[0].tensor.place}: the dump was made from another input than --data;"
+                " leave --data out to use its own"
+            )
 
 
 def _require_this_model(
@@ -105,7 +122,7 @@ def _correlation(ours: Array, theirs: Array) -> float:
     return abs(measures.cosine([(a - a.mean(1)[:, None], b - b.mean(1)[:, None])]) or 0)
 
 
-def is_same_picture(ours: Array, theirs: Array) -> bool:
+def _is_same_picture(ours: Array, theirs: Array) -> bool:
     """Whether two inputs differ only by their scale, or by the order of their channels."""
     if ours.ndim < 3:
         return _correlation(ours.reshape(1, -1), theirs.reshape(1, -1)) > _CORRELATED

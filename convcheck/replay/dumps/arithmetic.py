@@ -53,10 +53,10 @@ def _holding(tensor: Array) -> Arithmetic | None:
         return None
     if not (x.view(np.uint32) & 0xFFFF).any():
         return BF16
-    if _step(x):
-        return INT8
     with np.errstate(over="ignore"):
-        return FP16 if np.array_equal(x, x.astype(np.float16)) else FP32
+        if np.array_equal(x, x.astype(np.float16)):  # in a narrow range, it is evenly spaced too
+            return FP16
+    return INT8 if _step(x) else FP32
 
 
 def from_errors(errors: Sequence[float]) -> Arithmetic:
@@ -70,11 +70,11 @@ def from_errors(errors: Sequence[float]) -> Arithmetic:
 
 
 def grid_of(tensor: Array) -> Clamp:
-    """That of a dequantised tensor. Only one that fills its codes can have been clipped."""
+    """That of a dequantised tensor. Only one that uses most codes can have been clipped."""
     x = _some(tensor)
     low, high = (float(x) for x in (np.nanmin(tensor), np.nanmax(tensor)))
     step = _step(x)
-    if step and (high - low) / step > _CODES - 2.5:
+    if step and (high - low) / step > _CODES * 3 / 4:
         return Clamp(low, high, step)
     return Clamp(-np.inf, np.inf, step or (max(high, 0) - min(low, 0)) / (_CODES / 2))
 

@@ -329,7 +329,7 @@ class DumpReplay:
                     break
 
     def _look_beyond(self) -> None:
-        """A tensor with an output's name that equals nothing: the port goes on from the source's."""
+        """A tensor with an output's name that equals nothing: the port has a step more."""
         for step in (x for x in self.source.outputs.values() if x in self.pairs):
             rerun = self.rerun()
             named = (x for x in self.candidates(step, rerun) if is_named(x.tensor, step))
