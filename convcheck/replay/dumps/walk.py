@@ -30,7 +30,7 @@ from convcheck.replay.walk import Fault
 from convcheck.running.roles import Role
 
 _JUDGED = 3  # of the nearest tensors, for one step
-_MOST_PAIRS = 96  # that are tried as the place of one fault
+_MOST_PAIRS = 96  # tried for one step as the place of a fault, and twice that in all
 _MOST_TARGETS = 24  # tensors that a cause may reproduce, where the place is not known
 _FOLLOWED = 48  # steps after a pair, among which one must match
 _MOST_PROVED = 2**24  # cells of a deep block, times its layers: each hypothesis runs all of it
@@ -218,10 +218,10 @@ class DumpReplay:
             for like in islice(usual, _MOST_PAIRS) if self._is_own(step) else ():
                 shaped = len(like.tensor.shape) == 1 or like.alignment.keeps_axes(like.tensor.shape)
                 hints = is_named(like.tensor, step), shaped, like.alignment[:2] in layouts
-                order = max(depth, 1), not hints[0], not hints[1], like.error - 0.1 * hints[2]
+                order = depth, not hints[0], not hints[1], like.error - 0.1 * hints[2]
                 found.append((order, step, like))
         found.sort(key=lambda each: each[0])
-        return [(step, like) for _, step, like in found[:_MOST_PAIRS]]
+        return [(step, like) for _, step, like in found[: 2 * _MOST_PAIRS]]
 
     def _is_own(self, step: Step) -> bool:
         return step.computes or step in self._outputs
@@ -257,7 +257,7 @@ class DumpReplay:
         """The first tensor from which a fault's own follows, as a ReLU's does from its layer's."""
         rerun = self.rerun()
         for step in (x for x in pair.block.steps[:-1][-_FOLLOWED:] if x.computes):
-            likes = islice(self.candidates(step, rerun), _MOST_TARGETS)
+            likes = islice(self.candidates(step, rerun), _MOST_PAIRS)
             for like in sorted(likes, key=lambda x: not is_named(x.tensor, step)):
                 if like.tensor is pair.tensor or like.alignment.swaps_axes:
                     continue
