@@ -218,3 +218,10 @@ def test_an_output_flattened_in_another_order():
     assert convcheck.diff(model, {"o": y.reshape(1, 72)}, data={"x": RAMP}).equal
     wrong = np.moveaxis(y, 1, -1).reshape(1, 72)
     assert not convcheck.diff(model, {"o": wrong}, data={"x": RAMP}).equal
+
+
+def test_a_step_after_the_output_shows_by_its_place():
+    source, x, tensors, _ = vgg()
+    *_, y = arrays = list(tensors.values())
+    dump = {f"op{at}": each for at, each in enumerate([*arrays, 2 * y])}
+    assert not convcheck.diff(source, dump, data={"x": x}).equal

@@ -4,9 +4,10 @@ import json
 from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
 
 import jsonschema
+import numpy as np
 import onnx
 import pytest
-from models import ROOT, SAMPLES
+from models import ROOT, SAMPLES, normal, run
 from rounded_models import halved
 
 import convcheck
@@ -72,12 +73,15 @@ def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli):
     assert_described("check", documents)
 
 
-def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli, save):
+def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli, save, tmp_path):
     drifting = cli("diff", STEM, PORTED, "--format", "json").json
     equal = cli("diff", STEM, STEM, "--tolerance", "0.01", "--format", "json").json
     assert (drifting["equal"], equal["equal"]) == (False, True)
     rounded = cli("diff", STEM, save(halved(onnx.load(STEM))), "--format", "json").json
-    assert_described("diff", [drifting, equal, rounded])
+    shape = [d.dim_value for d in onnx.load(STEM).graph.input[0].type.tensor_type.shape.dim]
+    np.savez(tmp_path / "dump.npz", x=(x := normal(*shape)), y=run(onnx.load(STEM), x)[0])
+    dumped = cli("diff", STEM, tmp_path / "dump.npz", "--format", "json").json
+    assert_described("diff", [drifting, equal, rounded, dumped])
 
 
 def with_a_new_field(value):

@@ -34,6 +34,7 @@ _MOST_PAIRS = 96  # tried for one step as the place of a fault, and twice that i
 _MOST_TARGETS = 24  # tensors that a cause may reproduce, where the place is not known
 _FOLLOWED = 48  # steps after a pair, among which one must match
 _MOST_PROVED = 2**24  # cells of a deep block, times its layers: each hypothesis runs all of it
+_FEWEST_IN_ORDER = 5  # tensors, which chance would seldom put in running order
 _CLEARLY = 0.7  # times an error
 
 
@@ -329,10 +330,22 @@ class DumpReplay:
                     break
 
     def _look_beyond(self) -> None:
-        """A tensor with an output's name that equals nothing: the port has a step more."""
+        """A tensor in an output's place that equals nothing: the port has a step more.
+
+        That place is the output's name or, in a dump that is in running order, the very end.
+        """
+        places = {tensor: at for at, tensor in enumerate(self._dump.tensors)}
+        in_order = len(self.pairs) >= _FEWEST_IN_ORDER and all(
+            parent not in self.pairs or places[self.pairs[parent].tensor] <= places[pair.tensor]
+            for pair in self.pairs.values()
+            for parent in pair.block.feeders
+        )
         for step in (x for x in self.source.outputs.values() if x in self.pairs):
             rerun = self.rerun()
-            named = (x for x in self.candidates(step, rerun) if is_named(x.tensor, step))
+            unnamed = in_order and not is_named(self.pairs[step].tensor, step)
+            last = self._dump.tensors[-1] if unnamed else None
+            likes = self.candidates(step, rerun)
+            named = (x for x in likes if x.tensor is last or is_named(x.tensor, step))
             if self.pairs[step].fit and (like := next(named, None)):
                 pair = self.pair(step, like, rerun)._replace(block=self.pairs[step].block)
                 own = Rerun({x: self.anchors[x] for x in pair.block.feeders}, self._memory)
