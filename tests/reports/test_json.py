@@ -7,7 +7,8 @@ import jsonschema
 import numpy as np
 import onnx
 import pytest
-from models import ROOT, SAMPLES, normal, run
+from models import ROOT, SAMPLES, normal
+from planted_dumps import run
 from rounded_models import halved
 
 import convcheck
@@ -79,7 +80,8 @@ def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli, save, tm
     assert (drifting["equal"], equal["equal"]) == (False, True)
     rounded = cli("diff", STEM, save(halved(onnx.load(STEM))), "--format", "json").json
     shape = [d.dim_value for d in onnx.load(STEM).graph.input[0].type.tensor_type.shape.dim]
-    np.savez(tmp_path / "dump.npz", x=(x := normal(*shape)), y=run(onnx.load(STEM), x)[0])
+    x = normal(*shape)
+    np.savez(tmp_path / "dump.npz", data=x, **run(onnx.load(STEM), x))
     dumped = cli("diff", STEM, tmp_path / "dump.npz", "--format", "json").json
     assert_described("diff", [drifting, equal, rounded, dumped])
 

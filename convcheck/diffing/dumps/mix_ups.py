@@ -27,7 +27,8 @@ def refuse(replay: DumpReplay, dump: Catalogue, label: str) -> None:
     _require_this_input(replay, dump)
     _require_this_model(replay, dump, unproved, label)
     channels_last = replay.source.model.channels_last
-    for pair in (x for x in unproved if x.block.depth <= FUSED):
+    # Two faulty layers in a row can leave as little of a picture.
+    for pair in (x for x in unproved if x.block.depth <= 1):
         if not _is_of_another_run(pair, channels_last):
             continue
         layer = replay.faults[pair.step].culprits[0].layer
