@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from convcheck.checking.measuring import flow, reference
 from convcheck.checking.measuring.parts import Part
 from convcheck.onnx_graph.facts import Array
 from convcheck.running.noise import APPROXIMATED, LONG_SUM, SHAKE, SHAKE_IN_STEPS, SMALLEST
+from convcheck.running.shaking import Shaker
 
-_DRAWN = 65_521  # numbers, which are then repeated; a prime, so that no axis sees a pattern
 _LARGEST_DRAWN = 4  # standard deviations, about
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _SUMS = ("Gemm", "MatMul", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
@@ -37,12 +36,10 @@ class Rounding(NamedTuple):
 def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
     """Its outputs in one such run. Raises CannotRun."""
     precision = rounding.precision
-    graph, rng = part.graph, np.random.default_rng(seed)
+    graph, shaker = part.graph, Shaker(seed)
+    noise = shaker.noise
     from_values = flow.from_values(graph)
     ranked = {node.input(0) for node in graph.root.nodes if node.op in ("TopK", "ArgMax", "ArgMin")}
-
-    def noise(shape: tuple[int, ...]) -> Array:
-        return np.resize(np.roll(_normal(), rng.integers(_DRAWN)), shape)
 
     def shake(name: str, x: Array) -> Array:
         if name not in from_values or not isinstance(x, np.ndarray) or not x.size:
@@ -58,10 +55,8 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
         if x.dtype.kind != "f":
             return x
         kind = "float16" if x.dtype == np.float16 and precision == "float32" else precision
-        # Rounded weights move a whole channel one way, which no later average takes away.
-        channels = noise((*x.shape[:2], *[1] * (x.ndim - 2)))
         with np.errstate(all="ignore"):
-            moved = x * (1 + SHAKE[kind] * (noise(x.shape) + channels / 2))
+            moved = shaker.rounded(x, kind)
             if name in ranked:  # so that cells which tie change places
                 moved += SMALLEST[kind] * noise(x.shape)
             if (error := rounding.of(op, x.dtype.name)) > SHAKE["float32"]:
@@ -73,8 +68,3 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
 
     feeds = {name: shake(name, part.values[name]) for name in part.inputs}
     return reference.run(graph, feeds, alter=shake)
-
-
-@cache
-def _normal() -> Array:
-    return np.random.default_rng(0).standard_normal(_DRAWN, np.float32)
