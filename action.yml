@@ -1,5 +1,5 @@
 name: convcheck
-description: Fail on layers that would drift in another framework, or that a toolchain gets wrong
+description: Fail on layers that would drift in another framework, that a toolchain gets wrong, or that a port changed
 branding:
   icon: grid
   color: blue
@@ -14,8 +14,14 @@ inputs:
   baseline:
     description: A baseline file; only findings that are not in it fail
     default: ""
+  source:
+    description: With `converted`, run `convcheck diff` on these two, and not `check`
+    default: ""
+  converted:
+    description: The port of `source`, or a dump of its tensors
+    default: ""
   args:
-    description: Further options for `convcheck check`, separated by spaces
+    description: Further options for the command, separated by spaces
     default: ""
   extras:
     description: Extras to install, such as tflite
@@ -32,7 +38,7 @@ inputs:
 
 outputs:
   sarif-file:
-    description: The SARIF report, for github/codeql-action/upload-sarif
+    description: The SARIF report of `check`, for github/codeql-action/upload-sarif
     value: ${{ steps.check.outputs.sarif-file }}
   html-file:
     description: The HTML report, for actions/upload-artifact
@@ -64,21 +70,29 @@ runs:
         TARGETS: ${{ inputs.targets }}
         BASELINE: ${{ inputs.baseline }}
         PYTHONS: ${{ inputs.toolchain-pythons }}
+        SOURCE: ${{ inputs.source }}
+        CONVERTED: ${{ inputs.converted }}
         ARGS: ${{ inputs.args }}
       run: |
         # Found first and not put on PATH, where its python3 would hide a toolchain's.
         convcheck="$(PATH="$RUNNER_TEMP/convcheck/bin:$RUNNER_TEMP/convcheck/Scripts:$PATH" command -v convcheck)"
         out="$(mktemp -d "$RUNNER_TEMP/convcheck-XXXXXX")/report"
         set -f
-        options=(--format github --also "sarif=$out.sarif" --also "html=$out.html" --also "markdown=$out.md")
+        options=(--format github --also "html=$out.html" --also "markdown=$out.md")
         for word in $ARGS; do options+=("$word"); done
         for target in $TARGETS; do options+=(--target "$target"); done
         while IFS= read -r pair; do [ -z "$pair" ] || options+=(--python "$pair"); done <<< "$PYTHONS"
         [ -z "$BASELINE" ] || options+=(--baseline "$BASELINE")
-        options+=(--)
-        while IFS= read -r path; do [ -z "$path" ] || options+=("$path"); done <<< "$PATHS"
-        printf 'sarif-file=%s\nhtml-file=%s\n' "$out.sarif" "$out.html" >> "$GITHUB_OUTPUT"
+        if [ -n "$SOURCE$CONVERTED" ]; then
+          [ -n "$SOURCE" ] && [ -n "$CONVERTED" ] || { echo "::error::give both source and converted"; exit 2; }
+          options=(diff "${options[@]}" -- "$SOURCE" "$CONVERTED")
+        else
+          options=(check "${options[@]}" --also "sarif=$out.sarif" --)
+          while IFS= read -r path; do [ -z "$path" ] || options+=("$path"); done <<< "$PATHS"
+          echo "sarif-file=$out.sarif" >> "$GITHUB_OUTPUT"
+        fi
+        echo "html-file=$out.html" >> "$GITHUB_OUTPUT"
         status=0
-        "$convcheck" check "${options[@]}" || status=$?
+        "$convcheck" "${options[@]}" || status=$?
         [ ! -f "$out.md" ] || cat "$out.md" >> "$GITHUB_STEP_SUMMARY"
         exit "$status"

@@ -184,6 +184,16 @@ def test_the_actions_check_step(tmp_path):
     assert len(json.loads(Path(outputs["sarif-file"]).read_text())["runs"][0]["results"]) == 1
 
 
+def test_the_action_compares_a_source_with_its_port(tmp_path):
+    shutil.copy(SAMPLES / "resnet_stem_ported.onnx", tmp_path / "my port.onnx")
+    source = str(SAMPLES / "resnet_stem.onnx")
+    done = action_step(-1, tmp_path, PATHS=".", SOURCE=source, CONVERTED="my port.onnx")
+    assert done.returncode == 1 and "::error file=my port.onnx,title=asymmetric" in done.stdout
+    assert "convcheck diff: drift" in (tmp_path / "summary").read_text()
+    assert Path((tmp_path / "outputs").read_text().strip().removeprefix("html-file=")).exists()
+    assert action_step(-1, tmp_path, PATHS=".", SOURCE=source).returncode == 2
+
+
 def test_the_action_installs_packages_beside_convcheck(tmp_path):
     program(tmp_path / "convcheck/bin/python", 'printf "%s\\n" "$@"')
     done = action_step(0, tmp_path, PYTHON="true", PACKAGES="openvino>=2026 *\nmnn")
