@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
@@ -15,6 +15,8 @@ from convcheck.onnx_graph.nodes import Node
 from convcheck.running.operation import Operation
 from convcheck.running.quantisation import Grid
 from convcheck.running.recording import Recording
+
+Runner = Callable[[Mapping[str, Array]], Mapping[str, object]]  # from inputs to outputs, by name
 
 
 class Cut(NamedTuple):
@@ -62,6 +64,19 @@ class Model(ABC):
         and gets every tensor with its origin. The run comes in one piece or several, and the
         tensors of each may be dropped as the next starts.
         """
+
+    def runner(self, shapes: Shapes) -> Runner:
+        """Gives just the outputs, for many samples of these shapes. Both raise CannotRun.
+
+        A quantised output may be codes or real numbers. A format can be quicker than this.
+        """
+        trace = self.trace([shapes])
+
+        def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+            seen = Recording.joined(self.record(trace, feeds, None))
+            return {a: seen.tensors[b] for a, b in seen.output_tensors.items() if b in seen.tensors}
+
+        return run
 
     def operation(self, tensor: str, recording: Recording) -> Operation | None:
         """The node that makes a tensor, on the recorded operands; None if it cannot run alone."""

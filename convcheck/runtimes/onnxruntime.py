@@ -45,11 +45,13 @@ class Session:
         folder: Path | None = None,
         small: bool = False,
         long: bool = False,
+        optimised: bool = False,
     ) -> None:
         """`folder` holds a proto's external data. Raises CannotRun.
 
         The rest are hints: a `small` model is not worth a thread pool, and a `long` one makes so
-        many tensors that their memory must be reused.
+        many tensors that their memory must be reused. An `optimised` one is rewritten for speed,
+        and may then compute something else.
         """
         library = _library()
         options = library.SessionOptions()
@@ -62,7 +64,10 @@ class Session:
         # Each session runs once or twice, so nothing that pays off over many runs is worth memory.
         # An arena lasts as long as any output of its session.
         options.enable_cpu_mem_arena, options.enable_mem_pattern = long, False
-        options.add_session_config_entry("session.disable_prepacking", "1")
+        if optimised:
+            options.graph_optimization_level = library.GraphOptimizationLevel.ORT_ENABLE_ALL
+            options.enable_mem_pattern = True
+        options.add_session_config_entry("session.disable_prepacking", str(int(not optimised)))
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if folder:
             key = "session.model_external_initializers_file_folder_path"
@@ -70,7 +75,11 @@ class Session:
         try:
             content = str(model) if isinstance(model, Path) else model.SerializeToString()
             self._session = library.InferenceSession(
-                content, options, ["CPUExecutionProvider"], enable_fallback=False
+                content,
+                options,
+                ["CPUExecutionProvider"],
+                enable_fallback=False,
+                disabled_optimizers=["Pad_Fusion"],  # it loses a Pad's zeros before a MaxPool
             )
         except Exception as error:  # its exceptions share no base class
             raise CannotRun(_refusal(error)) from None

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from convcheck import limits
 from convcheck.errors import CannotRun
-from convcheck.formats.model import Model
+from convcheck.formats.model import Model, Runner
 from convcheck.formats.onnx import lost_sizes, number_types, origins, part
 from convcheck.geometry import Windows
 from convcheck.layers import Key, Layer, Precision, Shape, Shapes, Site, Sized, Trace, WindowLayer
@@ -22,6 +22,7 @@ from convcheck.running import graph_run
 from convcheck.running.operation import Operation
 from convcheck.running.quantisation import Grid
 from convcheck.running.recording import Recording, is_numbers
+from convcheck.running.repeated_run import RepeatedRun
 
 
 class OnnxModel(Model):
@@ -90,6 +91,13 @@ class OnnxModel(Model):
         if not recording.tensors.keys() >= wanted:
             raise too_large
         return recording
+
+    def runner(self, shapes: Shapes) -> Runner:
+        trace, optimise = self.trace([shapes]), self.precision == "single"
+        try:
+            return RepeatedRun(self.graph, trace, as_stored=not self.framework, optimise=optimise)
+        except CannotRun:
+            return RepeatedRun(self.graph, trace, as_stored=False, optimise=optimise)
 
     def rerun(self, tensor: str, values: Mapping[str, Array], recording: Recording) -> Array:
         return part.run(self.graph, tensor, values, recording)

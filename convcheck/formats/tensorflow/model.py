@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convcheck.errors import CannotRun
-from convcheck.formats.model import Model
+from convcheck.formats.model import Model, Runner
 from convcheck.formats.tensorflow import data_flow, operations
 from convcheck.formats.tensorflow.fitting_shapes import fitting_shapes
 from convcheck.layers import Input, Precision, Shapes, Trace, spell
@@ -80,6 +80,19 @@ class TensorFlowModel(Model):
                 raise
             tried = ", ".join(f"'{name}' at {spell(feeds[name].shape)}" for name in unsized)
             raise CannotRun(f"{error}. It was run with {tried}; --input-shape sets that") from None
+
+    def runner(self, shapes: Shapes) -> Runner:
+        runnable = self._runnable
+        if not runnable.operators.isdisjoint(control_flow.SWITCHES):  # an output may be untaken
+            return super().runner(shapes)
+        outputs = {name: y for name, y in runnable.outputs.items() if y.dtype.is_numpy_compatible}
+        runnable.reset()
+
+        def run(feeds: Mapping[str, Array]) -> dict[str, Array]:
+            values = runnable.run(list(outputs.values()), self._by_tensor(feeds))
+            return dict(zip(outputs, map(np.asarray, values), strict=True))
+
+        return run
 
     def _by_tensor(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """The feeds under the names of their tensors, which is how a session takes them."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from convcheck import limits
 from convcheck.errors import CannotRun
+from convcheck.formats.model import Runner
 from convcheck.formats.tflite import mediapipe
 from convcheck.formats.tflite.flatbuffer import Subgraph, Tensor
 from convcheck.geometry import Ints
@@ -22,6 +23,7 @@ from convcheck.running.roles import Role, role_of
 from convcheck.runtimes.litert import Interpreter
 
 _DECIDED_AT_RUN_TIME = ("SHAPE", "IF", "WHILE", "WHERE")
+_STATEFUL = ("LSTM", "RNN", "SVDF", "VAR_HANDLE")
 _NUMBERS = ("float", "int8", "int16", "int32", "int64", "uint", "bool")
 _BYTES_PER_INPUT_CELL = 16  # LiteRT reserves every tensor as it sizes them: a few floats a cell
 
@@ -66,16 +68,31 @@ class EntryPoint:
                     raise
         return stored_shapes(self.graph, indices) if as_stored else dict.fromkeys(indices)
 
-    def run(self, feeds: Mapping[str, Array]) -> Interpreter:
-        """An interpreter that has run, and holds every tensor."""
+    def _interpreter(self, shapes: Shapes, keep_tensors: bool) -> Interpreter:
         model: Path | bytes = self.path
         if self.graph.has(mediapipe.TRANSPOSED_CONV):
-            if not self.as_stored({name: x.shape for name, x in feeds.items()}):
+            if not self.as_stored(shapes):
                 raise CannotRun(f"its {mediapipe.TRANSPOSED_CONV} runs only at the stored size")
             model = mediapipe.with_built_in_operators(self.path, self.graph)
-        interpreter = Interpreter(model, self.graph.position, keep_tensors=True)
+        return Interpreter(model, self.graph.position, keep_tensors=keep_tensors)
+
+    def run(self, feeds: Mapping[str, Array]) -> Interpreter:
+        """An interpreter that has run, and holds every tensor."""
+        interpreter = self._interpreter({name: x.shape for name, x in feeds.items()}, True)
         interpreter.run({index: feeds[x.name] for index, x in self.inputs.items()})
         return interpreter
+
+    def runner(self, shapes: Shapes) -> Runner:
+        """One interpreter for many samples, unless a run would leave state for the next."""
+        kept = self._interpreter(shapes, keep_tensors=False)
+        stateful = any(word in x.op for x in self.graph.operators for word in _STATEFUL)
+
+        def run(feeds: Mapping[str, Array]) -> dict[str, Array | None]:
+            interpreter = self._interpreter(shapes, keep_tensors=False) if stateful else kept
+            interpreter.run({index: feeds[x.name] for index, x in self.inputs.items()})
+            return {self.names[at]: self.real(interpreter, at) for at in self.graph.outputs}
+
+        return run
 
     def record_everything(self, feeds: Mapping[str, Array]) -> Recording:
         """Run it, for all that it computes. Quantised tensors are decoded."""

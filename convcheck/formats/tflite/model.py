@@ -10,7 +10,7 @@ from pathlib import Path
 
 from convcheck import limits
 from convcheck.errors import CannotRun, ConvcheckError
-from convcheck.formats.model import Model
+from convcheck.formats.model import Model, Runner
 from convcheck.formats.tflite import flatbuffer, one_operator, operations, window_ops
 from convcheck.formats.tflite.entry_point import EntryPoint, stored_shapes
 from convcheck.formats.tflite.flatbuffer import Operator, Subgraph
@@ -110,6 +110,10 @@ class TfliteModel(Model):
             for index, name in enumerate(entry.names):
                 if name in wanted and (value := entry.real(interpreter, index)) is not None:
                     yield Recording(tensors={name: value}, carried_bytes=held + value.nbytes)
+
+    def runner(self, shapes: Shapes) -> Runner:
+        runners = [entry.runner(shapes) for entry in self._entry_points]
+        return lambda feeds: {name: y for run in runners for name, y in run(feeds).items()}
 
     def _require_room(self, trace: Trace, budget: int) -> int:
         """The bytes that LiteRT takes to keep every tensor. Raises CannotRun beyond the budget."""
