@@ -47,6 +47,13 @@ def first_bytes(path: Path) -> bytes:
     return head
 
 
+def named_path(option: str) -> tuple[str, str]:
+    """The name, or "", and the path of a PATH or NAME=PATH. Either may hold an "=" itself."""
+    splits = [(option[:at], option[at + 1 :]) for at, each in enumerate(option) if each == "="]
+    existing = (each for each in [("", option), *splits] if Path(each[1]).exists())
+    return next(existing, splits[-1] if splits else ("", option))
+
+
 def is_solver(text: bytes) -> bool:
     """Whether a prototxt holds Caffe's training settings, and no net."""
     return bool(_SOLVER.search(text))

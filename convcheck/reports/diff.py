@@ -42,6 +42,8 @@ def _text(result: DiffResult) -> Page:
     page.line((result.source, "bold"), " -> ", (result.converted, "bold"))
     for pair in result.inputs:
         page.field("input", diff_phrases.input_line(pair))
+    for line in diff_phrases.data_lines(result):
+        page.field("data", line)
     for output in result.outputs:
         page.field("output", diff_phrases.output_line(output, result))
     if result.coverage:
