@@ -83,6 +83,15 @@ class LayerResult:
 
 
 @dataclass(frozen=True)
+class WorstSample:
+    """The one of the user's samples on which two outputs agree least."""
+
+    name: str  # its file's, or its index
+    cosine: float | None  # with its mean removed
+    relative_error: float | None  # None for another shape, or NaN
+
+
+@dataclass(frozen=True)
 class Drift:
     """The whole model, run as one framework would read it."""
 
@@ -95,6 +104,9 @@ class Drift:
     cosine: float | None = None  # similarity of the outputs; 1 is the same direction
     top1_agreement: float | None = None  # None unless every input is the user's own
     by_depth: tuple[tuple[str, float | None], ...] = ()  # relative error after each layer
+    # With several of the user's, `cosine` is as in OutputPair, of the output where it is lowest.
+    samples: int = 1
+    worst_sample: WorstSample | None = None
 
 
 @dataclass(frozen=True)
@@ -313,6 +325,7 @@ class OutputPair:
     relative_error: float | None
     cosine: float | None = None  # the median over the samples, each with its mean removed
     top1_agreement: float | None = None  # the share of samples whose best class is the same
+    worst_sample: WorstSample | None = None  # if the user gave several
 
 
 @dataclass(frozen=True)
@@ -324,6 +337,15 @@ class FedInput:
     low: float
     high: float
     seeded: bool  # false if it is the user's data
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    """How an input got values of its own from the user's files."""
+
+    model: Literal["source", "converted"]
+    input: str
+    steps: str  # such as "resized to 224x224, RGB, mean 0, std 255"
 
 
 @dataclass(frozen=True)
@@ -388,7 +410,7 @@ class DiffResult:
     unpaired: Mapping[str, tuple[str, ...]]  # outputs with no partner, by "source" and "converted"
     divergences: tuple[Divergence, ...]  # in the source's running order
     runs: tuple[tuple[FedInput, ...], ...]  # every run that was made, the main one first
-    samples: int  # in the main run's batch
+    samples: int  # the user's, or else those in the main run's batch
     layers: tuple[LayerError, ...]  # in the source's running order
     noise: tuple[LayerNoise, ...]  # the worst first; empty unless a model rounds
     matched_tensors: int  # how many of the source's tensors have an equal in the port
@@ -397,6 +419,7 @@ class DiffResult:
     notes: tuple[str, ...]
     tolerance: float | None  # the user's own, if one was given
     coverage: Coverage | None = None  # if the port is a dump
+    preprocessing: tuple[Preprocessed, ...] = ()
 
     @property
     def equal(self) -> bool:

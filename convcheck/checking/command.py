@@ -19,7 +19,10 @@ from convcheck.formats import FilePath, Source
 from convcheck.input_shapes import AskedShapes, GivenShapes, fixed_sizes, match_shapes, parse_shapes
 from convcheck.layers import spell
 from convcheck.results import ModelResult
-from convcheck.running import user_data
+from convcheck.running import data_files
+from convcheck.running.images import Numbers, Preprocessing
+from convcheck.running.samples import Progress, Samples
+from convcheck.running.user_data import NO_IMAGES, Fed, UserData
 from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
@@ -33,18 +36,24 @@ def check(
     targets: Sequence[str] = (),
     static: bool = False,
     input_shapes: GivenShapes | None = None,
-    data: user_data.Data = (),
+    data: data_files.Data = (),
     weights: FilePath | None = None,
     pictures: bool = False,
     workers: Workers | None = None,
     reproducer: FilePath | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+    max_samples: int | None = None,
+    progress: Progress | None = None,
 ) -> ModelResult:
     """Find the layers of a model that a framework would compute differently, or a toolchain does.
 
     `model` is a path or a ModelProto, which is not changed. `pictures` also measures the heat
     maps and the drift by depth. Toolchains run in `workers`, or else in ones that last for this
-    call, and each of their faults is written below the folder `reproducer`. Raises ConvcheckError
-    if the model cannot be checked.
+    call, and each of their faults is written below the folder `reproducer`. Images in `data`
+    become (pixel - `mean`) / `std`, and `progress` is told how many samples are done, and of how
+    many. Raises ConvcheckError if the model cannot be checked.
     """
     readers = Targets.from_names([targets] if isinstance(targets, str) else targets)
     readers.refuse_unsuited(static=static, reproducer=reproducer is not None)
@@ -54,7 +63,13 @@ def check(
         asked = parse_shapes(input_shapes or {})
         loaded = formats.read_for_its_layers(model, weights, asked)
         asked = match_shapes(asked, loaded.inputs)
-        arrays, spare = user_data.match(user_data.load(data), loaded.inputs, fixed_sizes(asked))
+        given = UserData(data_files.load(data), Preprocessing.of(mean, std, bgr), max_samples)
+        if given.preprocessing != Preprocessing() and not given.has_images:
+            raise ConvcheckError(NO_IMAGES)
+        samples = given.fit(
+            Fed.of(loaded, fixed_sizes(asked), lambda: choose(loaded, asked, {}).base)
+        )
+        arrays, spare = samples.first, given.spare(loaded.inputs)
         sizes = AllSizes(loaded, choose(loaded, asked, {n: x.shape for n, x in arrays.items()}))
         readers = replace(readers, native=loaded.framework)
         measured = None
@@ -68,7 +83,7 @@ def check(
     elif static or not loaded.layers:
         confirmed = Confirmed(judgement, findings=[each.finding for each in judgement.flags])
     else:
-        confirmed = confirm(judgement, asked, RunOptions(data=arrays, pictures=pictures))
+        confirmed = confirm(judgement, asked, RunOptions(samples, pictures, progress))
     judgement = confirmed.judgement
     result = ModelResult(
         path=formats.label(model),
@@ -83,6 +98,7 @@ def check(
             *_notes(judgement),
             *loaded.notes,
             *(f"--data holds '{name}', which is not an input." for name in spare),
+            *_data_notes(samples, readers, confirmed),
             *confirmed.notes,
         ),
     )
@@ -114,6 +130,18 @@ def _in_toolchains(
         data_shapes = {name: x.shape for name, x in options.data.items()}
         sizes = AllSizes(model, choose(model, asked, data_shapes, avoid=tried))
         tried.append(sizes.space.base)
+
+
+def _data_notes(samples: Samples, targets: Targets, confirmed: Confirmed) -> Iterator[str]:
+    """What was done to the user's images, and what saw only the first samples."""
+    for name, steps in samples.preprocessing.items():
+        yield f"The images for '{name}' were {steps}."
+    if samples.count > samples.batch:
+        first = f"the first {samples.batch if samples.batch > 1 else 'one'} of {samples.count:,}"
+        if targets.toolchains:
+            yield f"Toolchains ran on {first} samples."
+        if any(each.confirmation.operands == "activations" for each in confirmed.findings):
+            yield f"Single layers were measured on {first} samples."
 
 
 def _notes(judgement: Judgement) -> Iterator[str]:

@@ -10,13 +10,25 @@ from typer import Argument, Option
 
 from convcheck import outputs, reports
 from convcheck.cli import terminal
-from convcheck.cli.options import Data, InputShapes, Output, Pythons, Targets, Timeout, Weights
+from convcheck.cli.options import (
+    Bgr,
+    Data,
+    InputShapes,
+    MaxSamples,
+    Mean,
+    Output,
+    Pythons,
+    Std,
+    Targets,
+    Timeout,
+    Weights,
+)
 from convcheck.errors import ConvcheckError, unknown
 from convcheck.gate.runner import CheckOptions, Gate
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import parse_options
 from convcheck.reports import Format, text
-from convcheck.reports.destination import protect_report
+from convcheck.reports.destination import protect_data, protect_report
 from convcheck.runtimes.workers.pool import Workers, interpreters
 
 
@@ -45,6 +57,10 @@ def check(
     ] = None,
     input_shapes: InputShapes = None,
     data: Data = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    max_samples: MaxSamples = None,
     weights: Weights = None,
     pythons: Pythons = None,
     timeout: Timeout = None,
@@ -94,6 +110,10 @@ def check(
         isolated=isolated,
         options=CheckOptions(
             data=data or (),
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            max_samples=max_samples,
             weights=weights,
             pictures=Format.HTML in formats,
             workers=workers,
@@ -105,7 +125,6 @@ def check(
     _refuse_repeats([*(file.path for file in report_files), write_baseline])
     inputs: list[str | Path | None] = [
         *models,
-        *(data or ()),
         weights,
         baseline,
         write_baseline,
@@ -113,10 +132,13 @@ def check(
     ]
     for file in report_files:
         protect_report(file.path, inputs)
+        protect_data(file.path, data or ())
+    if write_baseline:
+        protect_data(write_baseline, data or ())
 
     with workers, terminal.progress(len(models)) as progress:
         workers.on_job = progress.doing
-        run = gate.run(models, progress.starting)
+        run = gate.run(models, progress.starting, progress.samples)
 
     for model in run.models:
         if model.error is not None:

@@ -11,10 +11,10 @@ from typer import Argument, BadParameter, Option
 import convcheck
 from convcheck import outputs
 from convcheck.cli import terminal
-from convcheck.cli.options import Data, InputShapes, Output, Weights
+from convcheck.cli.options import Bgr, Data, InputShapes, MaxSamples, Mean, Output, Std, Weights
 from convcheck.input_shapes import parse_options
 from convcheck.reports import diff as diff_report
-from convcheck.reports.destination import protect_report
+from convcheck.reports.destination import protect_data, protect_report
 
 
 class DiffFormat(StrEnum):
@@ -53,6 +53,24 @@ def diff(
     weights: Weights = None,
     input_shapes: InputShapes = None,
     data: Data = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    max_samples: MaxSamples = None,
+    converted_data: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]PATH", help="The same samples, as the port expects them."),
+    ] = None,
+    converted_mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="The port's --mean, if it has another.")
+    ] = None,
+    converted_std: Annotated[
+        str | None, Option(metavar="R,G,B", help="The port's --std, if it has another.")
+    ] = None,
+    converted_bgr: Annotated[
+        bool | None,
+        Option("--converted-bgr/--converted-rgb", help="The port's order, if it has another."),
+    ] = None,
     layout: Annotated[
         Layout | None, Option(help="How the source's inputs become the port's.")
     ] = None,
@@ -84,20 +102,31 @@ def diff(
 ) -> None:
     """Name every layer at which a port drifts from its source, and prove why."""
     if output:
-        protect_report(output, [source, converted, weights, *(data or ())])
-    result = convcheck.diff(
-        source,
-        converted,
-        weights=weights,
-        input_shapes=parse_options(input_shapes or ()),
-        data=data or (),
-        layout=layout.value if layout else None,
-        pairs=_parse_pairs(pair or []),
-        skip_outputs=skip_outputs or (),
-        tolerance=tolerance,
-        min_cosine=min_cosine,
-        signature=signature,
-    )
+        protect_report(output, [source, converted, weights])
+        protect_data(output, [*(data or ()), *(converted_data or ())])
+    with terminal.progress(1) as progress:
+        result = convcheck.diff(
+            source,
+            converted,
+            weights=weights,
+            input_shapes=parse_options(input_shapes or ()),
+            data=data or (),
+            layout=layout.value if layout else None,
+            pairs=_parse_pairs(pair or []),
+            skip_outputs=skip_outputs or (),
+            tolerance=tolerance,
+            min_cosine=min_cosine,
+            signature=signature,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            max_samples=max_samples,
+            converted_data=converted_data or (),
+            converted_mean=converted_mean,
+            converted_std=converted_std,
+            converted_bgr=converted_bgr,
+            progress=progress.samples,
+        )
     report = diff_report.render(result, format)
     if output:
         outputs.write_text(output, str(report))

@@ -46,9 +46,21 @@ Data = Annotated[
     list[str] | None,
     Option(
         "--data",
-        metavar="FILE",
-        help="A .npy or .npz file to run on instead of seeded input; repeatable.",
+        metavar="[NAME=]PATH",
+        help="Run on this .npy, .npz, PNG or JPEG file, or a folder of them; repeatable.",
     ),
+]
+Mean = Annotated[
+    str | None,
+    Option(metavar="R,G,B", help="Subtract this from images, whose pixels are 0 to 255."),
+]
+Std = Annotated[
+    str | None,
+    Option(metavar="R,G,B", help="Then divide by this. With neither, floats get 0 to 1."),
+]
+Bgr = Annotated[bool, Option("--bgr", help="Feed images as blue, green, red.")]
+MaxSamples = Annotated[
+    int | None, Option(min=1, metavar="N", help="Use only the first N samples of --data.")
 ]
 Weights = Annotated[
     Path | None, Option(metavar="FILE", help="A prototxt's caffemodel, if it has another name.")

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from convcheck.reports.page import Page
 from convcheck.reports.phrases import printable
 
 _SECONDS_BEFORE_PROGRESS = 1.5  # most runs end sooner, and a bar would only flash
+_SECONDS_BETWEEN_LINES = 10  # in a log, which cannot show a bar
 
 
 def prepare() -> None:
@@ -61,13 +63,30 @@ class Progress(NamedTuple):
 
     starting: Callable[[Path], None] = lambda path: None  # the next model
     doing: Callable[[str], None] = lambda step: None  # something slow within it
+    samples: Callable[[int, int], None] = lambda done, total: None
+
+
+def _counted(done: int, total: int) -> str:
+    return f"{done:,} of {total:,} samples"
+
+
+def _sample_lines() -> Callable[[int, int], None]:
+    due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    def report(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            print(f"convcheck: {_counted(done, total)}", file=sys.stderr, flush=True)
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+    return report
 
 
 @contextmanager
 def progress(total: int) -> Iterator[Progress]:
-    """A bar over so many models, if standard error is a terminal."""
+    """A bar over so many models, if standard error is a terminal; else a line now and then."""
     if not sys.stderr.isatty():
-        yield Progress()
+        yield Progress(samples=_sample_lines())
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
@@ -83,12 +102,19 @@ def progress(total: int) -> Iterator[Progress]:
     bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     # The count goes up as a model starts, and should show how many are done.
     task = bar.add_task("", total=total if total > 1 else None, completed=-1, step="")
+
+    def samples(done: int, of: int) -> None:
+        bar.update(task, step=_counted(done, of))
+        if total == 1:
+            bar.update(task, completed=done, total=of)
+
     timer = threading.Timer(_SECONDS_BEFORE_PROGRESS, bar.start)
     timer.start()
     try:
         yield Progress(
             lambda path: bar.update(task, advance=1, description=printable(path.name), step=""),
             lambda step: bar.update(task, step=printable(step)),
+            samples,
         )
     finally:
         timer.cancel()

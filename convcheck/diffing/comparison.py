@@ -7,11 +7,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from convcheck.diffing import findings, fixed_sizes, integer_inputs
+from convcheck.diffing import findings, fixed_sizes, integer_inputs, own_inputs
 from convcheck.diffing.coverage import Untested
 from convcheck.diffing.feeding import Feeder, Feeds
 from convcheck.diffing.fixed_sizes import Counterparts
 from convcheck.diffing.input_pairs import Plan
+from convcheck.diffing.readings import Reading, readings
 from convcheck.errors import CannotRun, ConvcheckError, about, unknown
 from convcheck.formats.model import Model
 from convcheck.onnx_graph.facts import Array
@@ -44,6 +45,7 @@ class Criteria(NamedTuple):
     skipped: Collection[str]
     min_cosine: float
     several_signatures: bool  # a skipped output may then belong to another
+    cosines: Mapping[str, float | None] | None = None  # over all samples, once they are known
 
 
 class Outcome(NamedTuple):
@@ -53,6 +55,7 @@ class Outcome(NamedTuple):
     untested: Untested
     integer_ranges: Mapping[str, range]
     counterparts: Counterparts
+    readings: Mapping[str, Reading]  # only on the user's data
 
 
 class Comparison(NamedTuple):
@@ -97,9 +100,13 @@ class Comparison(NamedTuple):
         self._require_names(feeds, source, port)
         pairing = Pairing(source, port, criteria.tolerance, feeds.batches or (1, 1))
         pairing.start(feeds.pairs)
+        for pair in filter(feeder.differs, feeds.pairs):
+            own_inputs.keep_apart(pairing, pair)
         replay = Replay(pairing, feeder.planner.names, criteria.skipped, feeder.whole)
         untested = Untested.of(replay)
-        result = findings.result(replay, feeder, feeds, criteria.skipped, criteria.min_cosine)
+        result = findings.result(
+            replay, feeder, feeds, criteria.skipped, criteria.min_cosine, criteria.cosines
+        )
         result = replace(
             result,
             source=criteria.labels[0],
@@ -107,8 +114,13 @@ class Comparison(NamedTuple):
             notes=(*result.notes, *untested.notes),
         )
         size = sum(step.value.nbytes for step in source.steps)
+        on_data = feeder.data or feeder.converted_data
         return Outcome(
-            result, untested, integer_inputs.ranges(source), fixed_sizes.counterparts(pairing)
+            result=result,
+            untested=untested,
+            integer_ranges=integer_inputs.ranges(source),
+            counterparts=fixed_sizes.counterparts(pairing),
+            readings=readings(replay, feeds.batches or (1, 1)) if on_data else {},
         ), size
 
     def _require_names(self, feeds: Feeds, source: Steps, port: Steps) -> None:

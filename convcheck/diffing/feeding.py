@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 import numpy as np
 
 from convcheck import limits
-from convcheck.diffing.input_pairs import Plan, Planner, axis_order
+from convcheck.diffing.input_pairs import Growth, Plan, Planner, axis_order
 from convcheck.errors import ConvcheckError
 from convcheck.formats.model import Model
 from convcheck.geometry import Ints
 from convcheck.layers import Input, known, spell
 from convcheck.onnx_graph.facts import Array
+from convcheck.results import InputPair
 from convcheck.running.inputs import seeded, spanning
 from convcheck.running.quantisation import Grid
 from convcheck.sizes.choose import usual_shapes
@@ -50,6 +51,7 @@ class Feeder:
     gain: float = 1  # for signed ones
     flags: Collection[str] = ()  # those that are true
     integer_ranges: Mapping[str, range] = field(default_factory=dict)
+    converted_data: Mapping[str, Array] = field(default_factory=dict)  # the port's own
 
     @property
     def source(self) -> Model:
@@ -65,7 +67,24 @@ class Feeder:
         return not (self.source.cuts or self.converted.cuts)
 
     def is_dynamic(self, plan: Plan) -> bool:
-        return not self.data and self.planner.is_dynamic(plan)
+        return not (self.data or self.converted_data) and self.planner.is_dynamic(plan)
+
+    def is_given(self, pair: InputPair) -> bool:
+        """Whether a pair's values are the user's."""
+        return pair.source in self.data or pair.converted in self.converted_data
+
+    def differs(self, pair: InputPair) -> bool:
+        """Whether the user gave each of a pair its own values."""
+        return pair.source in self.data and pair.converted in self.converted_data
+
+    def plan_for_its_data(self, plan: Plan) -> Plan:
+        """The same pairs for another sample, which may have another size."""
+        sizes = {**self.planner.sizes, **{name: x.shape for name, x in self.data.items()}}
+        if sizes == self.planner.sizes:
+            return plan
+        if resized := replace(self.planner, sizes=sizes).grown(plan, Growth()):
+            return resized
+        raise ConvcheckError("the converted model does not take its size")
 
     def seeds_floats(self, plan: Plan) -> bool:
         """Whether `positive_to` or `gain` would change any input."""
@@ -76,11 +95,12 @@ class Feeder:
                 self.source.input_grid(pair.source) or self.converted.input_grid(pair.converted)
             )
             for pair in plan
+            if not self.is_given(pair)
         )
 
     def unset_flags(self, plan: Plan) -> list[str]:
         """The source's flags that both models take, and that the user gave no value."""
-        paired = {pair.source for pair in plan}.difference(self.data)
+        paired = {pair.source for pair in plan if not self.is_given(pair)}
         return [x.name for x in self.source.inputs if is_flag(x) and x.name in paired]
 
     def feeds(self, plan: Plan) -> Feeds:
@@ -89,8 +109,14 @@ class Feeder:
         for seed, pair in enumerate(plan):
             a, b = ours[pair.source], theirs[pair.converted]
             grids = self.source.input_grid(a.name), self.converted.input_grid(b.name)
-            real = self._values(a, b, pair.source_shape, grids, seed)
-            moved = real.transpose(axis_order(pair.layout, real.ndim))
+            order = axis_order(pair.layout, len(pair.source_shape))
+            own = self._ports_own(pair, grids[1])
+            if own is None or a.name in self.data:
+                real = self._values(a, b, pair.source_shape, grids, seed)
+            else:
+                real = np.resize(own, [pair.source_shape[n] for n in order])
+                real = real.transpose(np.argsort(order))
+            moved = real.transpose(order) if own is None else own
             if real.size != prod(pair.converted_shape):  # the first sample stands for all
                 real, moved = (
                     np.resize(real[:1], real.shape),
@@ -103,10 +129,20 @@ class Feeder:
                 fed[given.name] = self._unpaired(side, given)
         return feeds
 
+    def _ports_own(self, pair: InputPair, grid: Grid | None) -> Array | None:
+        if (array := self.converted_data.get(pair.converted)) is None:
+            return None
+        if array.shape != pair.converted_shape:
+            raise ConvcheckError(
+                f"the data for the port's '{pair.converted}' is {spell(array.shape)}, and the"
+                f" source's input makes that {spell(pair.converted_shape)}"
+            )
+        return grid.decode(array) if grid and array.dtype.kind in "iu" else array
+
     def _unpaired(self, side: Model, given: Input) -> Array:
         """The value of an input that only one model has."""
-        if side is self.source and given.name in self.data:
-            return self.data[given.name]
+        if given.name in (data := self.data if side is self.source else self.converted_data):
+            return data[given.name]
         if is_flag(given):
             return np.zeros([1 for _ in given.dims or ()], bool)
         _require_seedable(side, given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from convcheck.diffing import wording
 from convcheck.diffing.feeding import Feeder, Feeds, is_flag
@@ -16,6 +16,7 @@ from convcheck.results import DiffResult, Divergence, FedInput, LayerError, Laye
 from convcheck.running import measures
 from convcheck.running.noise import RELATIVE
 
+ONE_SAMPLE = "The batch sizes differ, so the first sample was compared."
 _COARSEST_FIRST: tuple[Precision, ...] = ("integer", "half", "single")
 
 
@@ -24,9 +25,14 @@ def coarsest(precisions: Collection[Precision]) -> Precision:
 
 
 def result(
-    replay: Replay, feeder: Feeder, feeds: Feeds, skipped: Collection[str], min_cosine: float
+    replay: Replay,
+    feeder: Feeder,
+    feeds: Feeds,
+    skipped: Collection[str],
+    min_cosine: float,
+    cosines: Mapping[str, float | None] | None = None,
 ) -> DiffResult:
-    """The caller fills in the two models' names."""
+    """The caller fills in the two models' names. `cosines` are over all samples, by output."""
     source, port = replay.pairing.source, replay.pairing.port
     unpaired = {
         "source": tuple(name for name in source.outputs if name not in replay.outputs),
@@ -34,7 +40,7 @@ def result(
     }
     noise = _noise(replay)
     found = [*_in_layers(replay, feeder.is_dynamic(feeds.pairs))]
-    verdicts = OutputVerdicts(replay, feeder, feeds)
+    verdicts = OutputVerdicts(replay, feeder, feeds, cosines or {})
     if not found:
         found += verdicts.spoiled(noise, min_cosine)
     found += verdicts.misnamed(skipped)
@@ -47,7 +53,7 @@ def result(
         outputs=verdicts.pairs,
         unpaired=unpaired,
         divergences=tuple(found),
-        runs=(tuple(_fed(feeder, step) for step in source.inputs.values()),),
+        runs=(tuple(_fed(feeder, feeds, step) for step in source.inputs.values()),),
         samples=first[0] if len(first) > 1 and not feeds.batches else 1,
         layers=_own_errors(replay),
         noise=noise,
@@ -73,11 +79,12 @@ def _in_layers(replay: Replay, dynamic: bool) -> list[Divergence]:
     return list(distinct.values())
 
 
-def _fed(feeder: Feeder, step: Step) -> FedInput:
+def _fed(feeder: Feeder, feeds: Feeds, step: Step) -> FedInput:
     low, high = (
         (float(x) for x in (step.value.min(), step.value.max())) if step.value.size else (0, 0)
     )
-    return FedInput(step.layer, step.value.shape, low, high, seeded=step.layer not in feeder.data)
+    given = {*feeder.data, *(pair.source for pair in feeds.pairs if feeder.is_given(pair))}
+    return FedInput(step.layer, step.value.shape, low, high, seeded=step.layer not in given)
 
 
 def _own_errors(replay: Replay) -> tuple[LayerError, ...]:
@@ -125,12 +132,12 @@ def _notes(
     for step in replay.unjudged:
         yield f"'{step.layer}' could not be judged past an earlier drift; mend that, and run again."
     if feeds.batches:
-        yield "The batch sizes differ, so the first sample was compared."
+        yield ONE_SAMPLE
     for side, model in (("source", feeder.source), ("converted", feeder.converted)):
         paired = {getattr(pair, side) for pair in feeds.pairs}
         for given in (x for x in model.inputs if x.name not in paired):
             value = "was false" if is_flag(given) else "got seeded values"
-            if side == "source" and given.name in feeder.data:
+            if given.name in (feeder.data if side == "source" else feeder.converted_data):
                 value = "came from --data"
             yield f"The {side} model's input '{given.name}' has no partner, and {value}."
     for name in (name for name in source.outputs if name not in replay.outputs):

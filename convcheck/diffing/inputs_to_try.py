@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from convcheck.diffing import fixed_sizes, other_sizes
+from convcheck.diffing import findings, fixed_sizes, other_sizes
+from convcheck.diffing.all_samples import AllSamples
 from convcheck.diffing.comparison import (
     Comparison,
     Criteria,
@@ -19,11 +22,13 @@ from convcheck.diffing.comparison import (
 )
 from convcheck.diffing.coverage import Untested
 from convcheck.diffing.feeding import Feeder
+from convcheck.diffing.given_data import Fitted
 from convcheck.diffing.input_pairs import Growth, Plan
-from convcheck.errors import ConvcheckError
+from convcheck.errors import ConvcheckError, about
 from convcheck.formats.model import Model
 from convcheck.layers import Input, spell
-from convcheck.results import DiffResult
+from convcheck.results import DiffResult, Preprocessed
+from convcheck.running.samples import Progress
 
 _MOST_PLANS = 8  # ways to pair and lay out the inputs; each costs a run of both models
 _LENGTH = 9
@@ -31,8 +36,11 @@ _MOST_FLAGS = 4  # that are also turned on one at a time
 _BRIGHTEST = {"single": 255, "half": 16, "integer": 255}  # half precision would overflow on pixels
 
 
-def compare_on_enough_inputs(feeder: Feeder, criteria: Criteria) -> DiffResult:
+def compare_on_enough_inputs(
+    data: Fitted, criteria: Criteria, progress: Progress | None = None
+) -> DiffResult:
     """One signature of each model, on as many inputs as it takes to trust the verdict."""
+    feeder = Feeder(data.planner, data.source.first, converted_data=data.converted.first)
     sides = (feeder.source, feeder.converted)
     plans = list(islice(feeder.planner.plans(), _MOST_PLANS))
     if not plans:
@@ -40,14 +48,30 @@ def compare_on_enough_inputs(feeder: Feeder, criteria: Criteria) -> DiffResult:
         raise ConvcheckError(
             f"nothing could be compared: the inputs do not correspond ({ours} against {theirs})"
         )
-    runs = _Runs(Comparison(feeder, criteria), plans)
+    # Of many samples it is the median cosine that counts, not that of the first.
+    at_first = criteria._replace(min_cosine=-math.inf) if data.count > 1 else criteria
+    runs = _Runs(Comparison(feeder, at_first), plans)
     runs.span_integers()
     runs.fill_gaps()
     runs.vary_sizes()
     runs.turn_flags_on()
-    result = runs.merged()
+    result = runs.on_all_samples(data, criteria, progress) if data.count > 1 else runs.merged()
     _require_evidence(result, runs.best.untested, sides)
-    return result
+    return replace(
+        result,
+        samples=data.count if feeder.data or feeder.converted_data else result.samples,
+        preprocessing=tuple(_preprocessing(data)),
+        notes=(*data.notes, *result.notes),
+    )
+
+
+def _preprocessing(data: Fitted) -> Iterator[Preprocessed]:
+    for name, steps in data.source.preprocessing.items():
+        yield Preprocessed("source", name, steps)
+    for name in data.converted.first:
+        yield Preprocessed(
+            "converted", name, data.converted.preprocessing.get(name, "its own data")
+        )
 
 
 class _Runs:
@@ -68,7 +92,8 @@ class _Runs:
     def span_integers(self) -> None:
         """The first run showed what they are used for."""
         feeder, known = self._comparison.feeder, self.best.integer_ranges
-        ranges = {name: each for name, each in known.items() if name not in feeder.data}
+        given = {*feeder.data, *(x.source for x in self.best.result.inputs if feeder.is_given(x))}
+        ranges = {name: each for name, each in known.items() if name not in given}
         # Where a model does not take the guessed ranges, the certain ones are still worth a run.
         certain = {name: each for name, each in ranges.items() if each.start == 0}
         for tried in filter(None, (ranges, certain) if certain != ranges else (ranges,)):
@@ -152,6 +177,37 @@ class _Runs:
                 self._notes.append(
                     f"They were compared only with {flags} false. With true, {error}."
                 )
+
+    def on_all_samples(
+        self, data: Fitted, criteria: Criteria, progress: Progress | None
+    ) -> DiffResult:
+        """The outputs over every sample, with a replay of those on which they agree least."""
+        gc.collect()  # steps refer to each other, so a replay's tensors outlive it
+        first, seen = self.best, AllSamples(self._comparison, self.best, data, progress)
+        criteria = criteria._replace(cosines=seen.cosines)
+        ruined = any(x is not None and x < criteria.min_cosine for x in seen.cosines.values())
+        for pick in seen.picks:
+            if data.count <= data.source.batch and not (ruined or first.result.samples == 1):
+                break  # the first replay had them all
+            with about(f"sample {pick.label}"):
+                plan = pick.feeder.plan_for_its_data(first.result.inputs)
+                outcome = Comparison(pick.feeder, criteria).outcome([plan])
+            found = (
+                x if ruined else replace(x, message=f"On sample {pick.label}: {x.message}")
+                for x in outcome.result.divergences
+            )
+            self._results.append(replace(outcome.result, divergences=tuple(found)))
+            if outcome.untested.gaps < self.best.untested.gaps:
+                self.best = outcome
+            gc.collect()
+        result = self.merged()
+        differing = {x.source for each in self._results for x in each.outputs if not x.equal}
+        outputs = (replace(x, equal=x.source not in differing) for x in result.outputs)
+        return replace(
+            result,
+            outputs=tuple(map(seen.over_all, outputs)),
+            notes=tuple(note for note in result.notes if note != findings.ONE_SAMPLE),
+        )
 
     def merged(self) -> DiffResult:
         """The first run that drifts, with each layer that only a later one shows."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +23,12 @@ _FAR_OFF = 0.01  # an output's relative error
 class OutputVerdicts:
     """Each pair of outputs with both models left to themselves, and what is wrong with them."""
 
-    def __init__(self, replay: Replay, feeder: Feeder, feeds: Feeds) -> None:
+    def __init__(
+        self, replay: Replay, feeder: Feeder, feeds: Feeds, cosines: Mapping[str, float | None]
+    ) -> None:
         self._replay, self._feeder, self._feeds = replay, feeder, feeds
-        self.pairs = tuple(_output_pair(replay, a, b) for a, b in replay.outputs.items())
+        pairs = (_output_pair(replay, a, b) for a, b in replay.outputs.items())
+        self.pairs = tuple(replace(x, cosine=cosines.get(x.source, x.cosine)) for x in pairs)
 
     def spoiled(self, noise: Sequence[LayerNoise], min_cosine: float) -> list[Divergence]:
         """Why an output is wrong though every layer replays equal. Its pair is marked unequal."""
@@ -38,7 +41,7 @@ class OutputVerdicts:
             match, error = max(fits, key=lambda each: each[1], default=(None, 0))
             if match and error > 2 * RELATIVE["float32"]:
                 return self._blaming(far_off, wording.magnified(match, error, far_off[0]))
-        if ruined and self._feeder.data:
+        if ruined and (self._feeder.data or self._feeder.converted_data):
             return self._blaming(
                 ruined, wording.ruined(ruined[0], noise, pairing.source, min_cosine)
             )
@@ -96,9 +99,6 @@ def _output_pair(replay: Replay, a: str, b: str) -> OutputPair:
 
 
 def _median_cosine(ours: Array, theirs: Array) -> float | None:
-    """Over the samples. Without its mean removed, any two maps of probabilities would agree."""
-    cosines = []
-    for a, b in zip(np.atleast_2d(ours), np.atleast_2d(theirs), strict=True):
-        if a.size > 2 and np.isfinite(a).all() and np.isfinite(b).all() and a.min() < a.max():
-            cosines.append(measures.cosine([(a - a.mean(), b - b.mean())]) or 0.0)
+    rows = zip(np.atleast_2d(ours), np.atleast_2d(theirs), strict=True)
+    cosines = [x for row in rows if (x := measures.centred_cosine(*row)) is not None]
     return float(np.median(cosines)) if cosines else None

@@ -20,7 +20,9 @@ from convcheck.results import ModelResult, Run
 
 if TYPE_CHECKING:
     from convcheck.formats import FilePath, Source
-    from convcheck.running.user_data import Data
+    from convcheck.running.data_files import Data
+    from convcheck.running.images import Numbers
+    from convcheck.running.samples import Progress
     from convcheck.runtimes.workers.pool import Workers
 
 
@@ -32,6 +34,10 @@ class CheckOptions(TypedDict, total=False):
     pictures: bool
     workers: Workers | None
     reproducer: FilePath | None
+    mean: Numbers | None
+    std: Numbers | None
+    bgr: bool
+    max_samples: int | None
 
 
 class Gate:
@@ -77,13 +83,16 @@ class Gate:
             found += included or [path]
         return list(dict.fromkeys(found))
 
-    def check(self, source: Source, settings: Settings) -> ModelResult:
+    def check(
+        self, source: Source, settings: Settings, progress: Progress | None = None
+    ) -> ModelResult:
         """Check one model, with its ignores but with no baseline."""
         result: ModelResult = convcheck.check(
             source,
             targets=settings.targets or (),
             static=bool(settings.static),
             input_shapes=settings.input_shapes,
+            progress=progress,
             **self._options,
         )
         for ignore in settings.ignore:
@@ -105,7 +114,10 @@ class Gate:
         )
 
     def run(
-        self, paths: Sequence[Path], starting: Callable[[Path], None] = lambda path: None
+        self,
+        paths: Sequence[Path],
+        starting: Callable[[Path], None] = lambda path: None,
+        progress: Progress | None = None,
     ) -> Run:
         """Check every model, and apply or write the baseline. `starting` is called before each."""
         # A bad configuration or baseline stops everything, before any time is spent.
@@ -115,7 +127,7 @@ class Gate:
         results = []
         for path, settings in zip(paths, all_settings, strict=True):
             starting(path)
-            results.append(self._check_or_record_error(path, settings))
+            results.append(self._check_or_record_error(path, settings, progress))
         notes = self._unmatched_ignores() + self._unmatched_globs(paths)
         if self._write_baseline:
             baselines = [baseline.write(self._write_baseline, results)] * len(results)
@@ -155,13 +167,15 @@ class Gate:
             return None
         return self._load_baseline(settings.baseline)
 
-    def _check_or_record_error(self, path: Path, settings: Settings) -> ModelResult:
+    def _check_or_record_error(
+        self, path: Path, settings: Settings, progress: Progress | None
+    ) -> ModelResult:
         try:
             if path.is_dir():
                 raise ConvcheckError(
                     f"the folder holds no model to check ({', '.join(CHECKED_SUFFIXES)})"
                 )
-            return self.check(path, settings)
+            return self.check(path, settings, progress)
         except NotInstalled:
             raise
         except Exception as error:  # one bad file must not cost the others their check

@@ -141,16 +141,30 @@ def input_line(pair: InputPair) -> str:
 def output_line(pair: OutputPair, result: DiffResult) -> str:
     """Such as "y -> logits: differs, max error 0.5, cosine 0.91000"."""
     parts = ["equal" if pair.equal else "differs"]
-    if pair.max_abs_error is None:
+    if pair.max_abs_error is None and not pair.worst_sample:
         parts.append(f"{spell(pair.source_shape)} against {spell(pair.converted_shape)}")
-    else:
+    elif pair.max_abs_error is not None:
         parts.append(phrases.error_size(pair.max_abs_error, pair.relative_error))
-    if result.precision != "single":
+    if result.precision != "single" or _on_users_data(result):
         if pair.cosine is not None:
             parts.append(f"cosine {pair.cosine:.5f}")
         if pair.top1_agreement is not None:
             parts.append(f"top-1 agreement {100 * pair.top1_agreement:.4g}%")
+    if pair.worst_sample and pair.max_abs_error != 0:
+        parts.append(phrases.worst(pair.worst_sample))
     return f"{pair.source} -> {pair.converted}: {', '.join(parts)}"
+
+
+def _on_users_data(result: DiffResult) -> bool:
+    return any(not fed.seeded for run in result.runs for fed in run)
+
+
+def data_lines(result: DiffResult) -> list[str]:
+    """How many of the user's samples there were, and what was done to them."""
+    lines = [f"{each.model} {each.input}: {each.steps}" for each in result.preprocessing]
+    if result.samples > 1 and _on_users_data(result):
+        lines.insert(0, phrases.count(result.samples, "sample"))
+    return lines
 
 
 def folded(divergences: Iterable[Divergence]) -> list[list[Divergence]]:

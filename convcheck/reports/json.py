@@ -32,6 +32,7 @@ from convcheck.results import (
     SizeSet,
     TargetStatus,
     ToolchainRun,
+    WorstSample,
 )
 
 SCHEMA = 1
@@ -199,7 +200,15 @@ def _drift(drift: Drift) -> JsonObject:
         "relative_error": drift.relative_error,
         "cosine": drift.cosine,
         "top1_agreement": drift.top1_agreement,
+        "samples": drift.samples,
+        "worst_sample": _worst_sample(drift.worst_sample),
     }
+
+
+def _worst_sample(sample: WorstSample | None) -> JsonObject | None:
+    if sample is None:
+        return None
+    return {"name": sample.name, "cosine": sample.cosine, "relative_error": sample.relative_error}
 
 
 def _sizes(sizes: Sizes) -> JsonObject:
@@ -246,6 +255,10 @@ def _diff(result: DiffResult) -> JsonObject:
         "divergences": [_divergence(divergence) for divergence in result.divergences],
         "runs": [[_fed_input(fed) for fed in run] for run in result.runs],
         "samples": result.samples,
+        "preprocessing": [
+            {"model": each.model, "input": each.input, "steps": each.steps}
+            for each in result.preprocessing
+        ],
         "coverage": _coverage(result.coverage) if result.coverage else None,
         "layers": [_layer_error(layer) for layer in result.layers],
         "noise": [_layer_noise(layer) for layer in result.noise],
@@ -277,6 +290,7 @@ def _output_pair(pair: OutputPair) -> JsonObject:
         "relative_error": pair.relative_error,
         "cosine": pair.cosine,
         "top1_agreement": pair.top1_agreement,
+        "worst_sample": _worst_sample(pair.worst_sample),
     }
 
 

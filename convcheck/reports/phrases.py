@@ -15,6 +15,7 @@ from convcheck.results import (
     ModelResult,
     Run,
     ToolchainRun,
+    WorstSample,
 )
 
 # Control characters, line separators, direction overrides, and what XML cannot hold.
@@ -128,8 +129,18 @@ def drift(result: Drift, model: ModelResult) -> str:
         if result.cosine is not None:
             outcome += f", cosine {result.cosine:.5f}"
         if result.top1_agreement is not None:
-            outcome += f", top-1 agreement {share(result.top1_agreement)}"
+            outcome += f", top-1 agreement {100 * result.top1_agreement:.4g}%"
+        if result.worst_sample:
+            outcome += f" over {count(result.samples, 'sample')}; {worst(result.worst_sample)}"
     return f"Whole model in {model.targets[result.framework]}: {outcome}."
+
+
+def worst(sample: WorstSample) -> str:
+    """Such as "worst sample cat.jpg (cosine 0.91000, 12% off)"."""
+    parts = [] if sample.cosine is None else [f"cosine {sample.cosine:.5f}"]
+    error = sample.relative_error
+    parts.append("another shape, or NaN" if error is None else f"{share(error)} off")
+    return f"worst sample {sample.name} ({', '.join(parts)})"
 
 
 def toolchain_run(run: ToolchainRun, model: ModelResult) -> str:

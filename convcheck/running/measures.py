@@ -105,6 +105,13 @@ def cosine(pairs: Iterable[tuple[Array, Array]]) -> float | None:
     return value if np.isfinite(value) else None
 
 
+def centred_cosine(ours: Array, theirs: Array) -> float | None:
+    """Of one sample. Without its mean removed, any two maps of probabilities would agree."""
+    if ours.size > 2 and np.isfinite(ours).all() and np.isfinite(theirs).all() and np.ptp(ours):
+        return cosine([(ours - ours.mean(), theirs - theirs.mean())]) or 0.0
+    return None
+
+
 def top1_agreement(ours: Array, theirs: Array) -> float | None:
     """For an output that is one row of scores a sample."""
     if ours.ndim < 2 or sum(size > 1 for size in ours.shape[1:]) != 1:

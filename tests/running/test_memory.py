@@ -13,7 +13,8 @@ from onnx import TensorProto, helper
 import convcheck
 from convcheck import limits
 from convcheck.layers import Input
-from convcheck.running import user_data
+from convcheck.running import data_files
+from convcheck.running.user_data import Fed, UserData
 
 # A forked child starts with its parent's peak, so the peak is read from the child's own status.
 MEASURED = """
@@ -128,7 +129,10 @@ def test_an_operators_working_copies_are_counted(save, op, attributes):
 def test_data_is_copied_only_to_change_its_type_or_order(dtype, order):
     array = np.asarray(normal(16, 512, 1024), dtype, order=order)
     tracemalloc.start()
-    arrays, _ = user_data.match([("x", array)], [Input("x", None, "float32")], {})
+    fed = Fed(
+        [Input("x", ("", "", ""), "float32"), Input("z", (), "float32")], {}, dict, None, None
+    )
+    arrays = UserData(data_files.load({"x": array})).fit(fed).first
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < arrays["x"].nbytes * (0.1 if dtype == "f" else 1.5)

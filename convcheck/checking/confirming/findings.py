@@ -50,7 +50,7 @@ def confirm(judgement: Judgement, asked: AskedShapes, options: RunOptions) -> Co
         drifting = {each.finding.framework for each in flags if each.finding.ported}
         for framework in frameworks:
             if framework.name in drifting and framework not in drifts:
-                drifts[framework] = whole_model.drift(run, framework)
+                drifts[framework] = whole_model.drift(run, framework, options)
         run.release()
     if model.seeded_weights:
         notes.append("There are no weights, so it was confirmed on seeded ones.")

@@ -17,6 +17,7 @@ from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.results import Confirmation
 from convcheck.running import cost, inputs
 from convcheck.running.recording import Recording
+from convcheck.running.samples import Progress, Samples
 
 _DEPTH_SAMPLES = 48  # points that fit across the plot of drift against depth
 
@@ -24,8 +25,14 @@ _DEPTH_SAMPLES = 48  # points that fit across the plot of drift against depth
 class RunOptions(NamedTuple):
     """What the user asked of every run."""
 
-    data: Mapping[str, Array]  # by input name
+    samples: Samples
     pictures: bool  # also measure the heat maps and the drift by depth
+    progress: Progress | None = None
+
+    @property
+    def data(self) -> Mapping[str, Array]:
+        """What layers are measured on, by input name."""
+        return self.samples.first
 
 
 @dataclass

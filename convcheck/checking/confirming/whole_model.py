@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from convcheck import limits
-from convcheck.checking.confirming.model_run import ModelRun
+from convcheck.checking.confirming import all_samples
+from convcheck.checking.confirming.model_run import ModelRun, RunOptions
 from convcheck.checking.targets import Targets
 from convcheck.checking.verdict import verdict_at
 from convcheck.errors import CannotRun
@@ -21,7 +22,7 @@ from convcheck.running.recording import Recording
 ErrorByDepth = tuple[tuple[str, float | None], ...]
 
 
-def drift(run: ModelRun, framework: Framework) -> Drift:
+def drift(run: ModelRun, framework: Framework, options: RunOptions) -> Drift:
     """How far the outputs of a direct port would be from those of this run."""
     graph, original = run.model.graph, run.recording
     if graph is None:
@@ -51,6 +52,12 @@ def drift(run: ModelRun, framework: Framework) -> Drift:
         return resized or Drift(framework.name, "skipped", note=str(error))
     resized = _resized_output(framework, original.outputs, {n: y.shape for n, y in outputs.items()})
     result = resized or _compare(framework, original.outputs, outputs, run.on_users_data)
+    fed = all(run.feeds[name] is x for name, x in options.data.items())
+    if result.status == "measured" and options.samples.count > 1 and fed:
+        try:
+            result = all_samples.measured(result, run, graph.ported(changed), trace, options)
+        except CannotRun as error:
+            return Drift(framework.name, "skipped", note=str(error))
     return replace(result, by_depth=by_depth)
 
 

@@ -1,0 +1,120 @@
+"""Finds what `--data` names: arrays, images, and folders of either."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from tokenize import TokenError
+from typing import NamedTuple
+
+import numpy as np
+
+from convcheck.errors import ConvcheckError, about
+from convcheck.files import first_bytes, named_path
+from convcheck.onnx_graph.facts import Array
+from convcheck.running import images
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+_NPY_HEAD, _ZIP_HEAD = b"\x93NUMPY", b"PK\x03\x04"
+
+
+class Files(NamedTuple):
+    """Files that each hold a sample of one input. None is read until it is needed."""
+
+    folder: Path
+    names: tuple[str, ...]  # within the folder
+    are_images: bool
+    key: str = ""  # of the array in each, if they are .npz
+
+
+class Stored(NamedTuple):
+    """One array, with the file that it is from."""
+
+    array: Array
+    file: str = ""
+
+
+Content = Files | Stored
+FileName = str | os.PathLike[str]
+Data = Mapping[str, Array | FileName] | Iterable[FileName] | FileName
+Named = list[tuple[str, Content]]  # "" is the next input that has no data yet
+
+
+def load(data: Data, option: str = "--data") -> Named:
+    """From arrays or paths by name, or from paths given as PATH or NAME=PATH."""
+    if not isinstance(data, Mapping):
+        paths = [data] if isinstance(data, str | os.PathLike) else data
+        return [pair for path in paths for pair in _load(*named_path(os.fspath(path)), option)]
+    named: Named = []
+    for name, value in data.items():
+        if isinstance(value, str | os.PathLike):
+            named += _load(name, os.fspath(value), option)
+        else:
+            named.append((name, Stored(np.asanyarray(value))))
+    return named
+
+
+def _load(name: str, file: str, option: str) -> Named:
+    path = Path(file)
+    with about(f"{option} {file}"):
+        if file and path.is_dir():
+            return _folder(name, path)
+        path.stat()
+        if first_bytes(path).startswith(images.HEADS) or path.suffix.lower() in images.SUFFIXES:
+            return [(name, Files(path.parent, (path.name,), are_images=True))]
+        return [(_input_for(key, name), Stored(x, file)) for key, x in arrays_in(path).items()]
+
+
+def _input_for(key: str, name: str) -> str:
+    return name if not key or key.startswith("arr_") else key
+
+
+def arrays_in(path: Path, only: str | None = None) -> dict[str, Array]:
+    """By their keys. A .npy file's is "", and it is mapped, not read."""
+    head = first_bytes(path)
+    try:
+        content = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return {"": content}
+        with content:
+            return {key: np.asarray(content[key]) for key in content if only in (None, key)}
+    except (ValueError, EOFError, OverflowError, TokenError, zipfile.BadZipFile, zlib.error):
+        damaged = ", or a truncated one" if head.startswith((_NPY_HEAD, _ZIP_HEAD)) else ""
+        raise ConvcheckError(
+            f"not a .npy or .npz file of numbers{damaged} (pickles are never loaded)"
+        ) from None
+
+
+def _folder(name: str, folder: Path) -> Named:
+    found = sorted(_files_below(folder))
+    pictures, arrays = (
+        tuple(each for each in found if each.lower().endswith(suffixes))
+        for suffixes in (images.SUFFIXES, _ARRAY_SUFFIXES)
+    )
+    if pictures and arrays:
+        raise ConvcheckError(f"it mixes images with arrays, such as {pictures[0]} and {arrays[0]}")
+    if pictures:
+        return [(name, Files(folder, pictures, are_images=True))]
+    if not arrays:
+        raise ConvcheckError("the folder holds no PNG, JPEG, .npy or .npz file")
+    with about(arrays[0]):
+        keys = list(arrays_in(folder / arrays[0]))
+    return [(_input_for(key, name), Files(folder, arrays, False, key)) for key in keys]
+
+
+def _files_below(folder: Path) -> Iterator[str]:
+    """Less the hidden ones, such as macOS's ._cat.jpg. A linked folder is entered once."""
+
+    def refuse(error: OSError) -> None:
+        raise ConvcheckError(f"cannot list {error.filename}")
+
+    seen = {folder.resolve()}
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = {Path(parent, x).resolve(): x for x in sorted(folders) if not x.startswith(".")}
+        folders[:] = [name for path, name in real.items() if path not in seen]
+        seen.update(real)
+        inside = Path(parent).relative_to(folder)
+        yield from ((inside / x).as_posix() for x in files if not x.startswith("."))
