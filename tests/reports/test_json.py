@@ -7,6 +7,7 @@ import jsonschema
 import onnx
 import pytest
 from models import ROOT, SAMPLES
+from photos import write_photos
 from rounded_models import halved
 
 import convcheck
@@ -62,12 +63,13 @@ def assert_described(command, documents):
     assert met == set(property_lists(schema))
 
 
-def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli):
+def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli, tmp_path):
     as_json = ("--format", "json")
     documents = [
         cli(STEM, ANY_SIZE, SAMPLES / "absent.onnx", *as_json).json,
         cli(STEM, "--ignore", "ceil-mode", *as_json).json,
         cli("shapes", STEM, *as_json).json,
+        cli(STEM, "--data", write_photos(tmp_path, 2), *as_json).json,
     ]
     assert_described("check", documents)
 
@@ -76,7 +78,9 @@ def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli, save):
     drifting = cli("diff", STEM, PORTED, "--format", "json").json
     equal = cli("diff", STEM, STEM, "--tolerance", "0.01", "--format", "json").json
     assert (drifting["equal"], equal["equal"]) == (False, True)
-    rounded = cli("diff", STEM, save(halved(onnx.load(STEM))), "--format", "json").json
+    half = save(halved(onnx.load(STEM)))
+    photos = write_photos(half.parent / "photos", 2)
+    rounded = cli("diff", STEM, half, "--data", photos, "--format", "json").json
     assert_described("diff", [drifting, equal, rounded])
 
 
