@@ -84,6 +84,8 @@ def check(
         confirmed = Confirmed(judgement, findings=[each.finding for each in judgement.flags])
     else:
         confirmed = confirm(judgement, asked, RunOptions(samples, pictures, progress))
+    if not static and all(each.samples == 1 for each in confirmed.drift):
+        samples.verify(progress)
     judgement = confirmed.judgement
     result = ModelResult(
         path=formats.label(model),

@@ -229,7 +229,9 @@ class _Runs:
 def _require_evidence(result: DiffResult, untested: Untested, sides: Sequence[Model]) -> None:
     """Finding no drift is not yet finding the models equal, nor is finding no match a drift."""
     in_layers = any(each.max_abs_error is not None for each in result.divergences)
-    measured = in_layers or any(pair.max_abs_error is not None for pair in result.outputs)
+    measured = in_layers or any(
+        x.max_abs_error is not None or x.worst_sample for x in result.outputs
+    )
     proved = any(each.proved and each.converted_layer for each in result.divergences)
     if not (result.matched_tensors or measured or proved):
         raise ConvcheckError(

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 import numpy as np
 
 from convcheck.diffing.input_pairs import axis_order
 from convcheck.onnx_graph.facts import Array
-from convcheck.replay.alignment import Alignment
+from convcheck.replay.alignment import Alignment, alignments
 from convcheck.replay.pairing import Pairing
+from convcheck.replay.steps import Step
 from convcheck.results import InputPair
+from convcheck.running.roles import Role
 
 _MOST_CHANNELS = 4
 
@@ -24,33 +28,48 @@ def keep_apart(pairing: Pairing, pair: InputPair) -> None:
     if rank == target.value.ndim:
         back = tuple(np.argsort(axis_order(pair.layout, rank)).tolist())
         alignment = Alignment(tuple(range(rank)), back, step.value.shape)
-    value = step.value
-    if target.grid and value.dtype.kind == "f":
-        value = _rounded_alike(value, alignment.apply(pairing.shown(target)), target.grid.step)
+    rounded = (_rounded_alike(pairing, step, each) for each in _first_grids(target)[::-1])
+    value = next((each for each in rounded if each is not None), step.value)
     pairing.anchor(match._replace(alignment=alignment, value=value, fit=None))
 
 
-def _rounded_alike(ours: Array, theirs: Array, step: float) -> Array:
-    """The source's input with the rounding of the port's, so that no layer inherits that.
+def _first_grids(target: Step) -> list[Step]:
+    """The quantised tensors from an input of the port up to its first layer."""
+    chain = [target]
+    while len(after := chain[-1].children) == 1 and after[0].role is not Role.MIXES:
+        chain += after
+    return [step for step in chain if step.grid]
+
+
+def _rounded_alike(pairing: Pairing, step: Step, target: Step) -> Array | None:
+    """The source's input as a grid of the port rounds and clips it, so that no layer inherits that.
 
     That is known only if each channel is one of the port's, scaled and shifted.
     """
+    ours, theirs = step.value, pairing.shown(target)
     axis = next((n for n in range(1, ours.ndim) if 1 < ours.shape[n] <= _MOST_CHANNELS), None)
-    mine, other = (x[None] if axis is None else np.moveaxis(x, axis, 0) for x in (ours, theirs))
-    found = []
-    for channel in mine:
-        lines = (_on_a_line(channel, each, step) for each in other)
-        if (fitted := next((each for each in lines if each is not None), None)) is None:
-            return ours
-        found.append(fitted)
-    return found[0] if axis is None else np.stack(found, axis)
+    layouts = alignments(ours.shape, theirs.shape, True) if ours.dtype.kind == "f" else ()
+    for layout in layouts:
+        both = ours, layout.apply(theirs)
+        mine, other = (x[None] if axis is None else np.moveaxis(x, axis, 0) for x in both)
+        lines = ((_on_a_line(x, y, target) for y in other) for x in mine)
+        found = [x for each in lines for x in islice((y for y in each if y is not None), 1)]
+        if len(found) == len(mine):
+            return found[0] if axis is None else np.stack(found, axis)
+    return None
 
 
-def _on_a_line(ours: Array, theirs: Array, step: float) -> Array | None:
-    """`theirs` in our units, if it is a line through ours to within its rounding."""
-    if not (np.ptp(ours) and np.ptp(theirs)):
+def _on_a_line(ours: Array, theirs: Array, target: Step) -> Array | None:
+    """`theirs` in our units, if it is a line through ours but for the target's grid."""
+    assert target.grid
+    low, high = target.grid.bounds
+    slack = 2 * target.grid.step  # an earlier grid may have rounded it too
+    inside = (theirs > low + slack) & (theirs < high - slack)
+    if not (inside.any() and np.ptp(ours[inside]) and np.ptp(theirs[inside])):
         return None
-    gain, offset = np.polyfit(ours.ravel().astype(float), theirs.ravel(), 1)
-    if not gain or np.abs(ours * gain + offset - theirs).max() > step:
+    gain, offset = np.polyfit(ours[inside].astype(float), theirs[inside], 1)
+    # A grid that starts at 0 under negative values is a ReLU, which the source does not have.
+    line = np.clip(ours * gain + offset, low or -np.inf, high)
+    if not gain or np.abs(line - theirs).max() > slack:
         return None
     return np.asarray((theirs - offset) / gain, ours.dtype)

@@ -60,6 +60,14 @@ class Samples:
         """The arrays for the first run, by input name."""
         return next(self.batches()).arrays
 
+    def verify(self, progress: Progress | None) -> None:
+        """Read what no run has, so that a bad file is refused whatever the model."""
+        done = 0
+        for batch in self.batches() if self.count > self.batch else ():
+            done += len(batch.labels)
+            if progress:
+                progress(done, self.count)
+
     def batches(self, step: int | None = None) -> Iterator[Batch]:
         """With `step` new samples in each, if that is to be fewer than fit."""
         readers, step = [column.read() for column in self.columns], step or self.batch
