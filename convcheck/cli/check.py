@@ -3,20 +3,32 @@
 from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from convcheck import outputs, reports
-from convcheck.cli import terminal
-from convcheck.cli.options import Data, InputShapes, Output, Pythons, Targets, Timeout, Weights
-from convcheck.errors import ConvcheckError, unknown
+from convcheck.cli import report_files, terminal
+from convcheck.cli.options import (
+    Also,
+    Bgr,
+    Data,
+    InputShapes,
+    MaxSamples,
+    Mean,
+    Output,
+    Pythons,
+    Std,
+    Targets,
+    Timeout,
+    Weights,
+)
 from convcheck.gate.runner import CheckOptions, Gate
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import parse_options
 from convcheck.reports import Format, text
-from convcheck.reports.destination import protect_report
+from convcheck.reports.destination import protect_data
 from convcheck.runtimes.workers.pool import Workers, interpreters
 
 
@@ -25,13 +37,6 @@ class Level(StrEnum):
 
     ERROR = "error"
     WARNING = "warning"
-
-
-class _ReportFile(NamedTuple):
-    """A report that `-o` or `--also` asks for."""
-
-    format: Format
-    path: Path
 
 
 def check(
@@ -45,6 +50,10 @@ def check(
     ] = None,
     input_shapes: InputShapes = None,
     data: Data = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    max_samples: MaxSamples = None,
     weights: Weights = None,
     pythons: Pythons = None,
     timeout: Timeout = None,
@@ -53,9 +62,7 @@ def check(
     ] = None,
     format: Annotated[Format, Option(help="The report's format.")] = Format.TEXT,
     output: Output = None,
-    also: Annotated[
-        list[str] | None, Option(metavar="FORMAT=FILE", help="Write one more report; repeatable.")
-    ] = None,
+    also: Also = None,
     fail_on: Annotated[
         Level | None, Option(help="The least severity that exits 1.  [default: error]")
     ] = None,
@@ -75,9 +82,7 @@ def check(
     isolated: Annotated[bool, Option("--isolated", help="Use no configuration file.")] = False,
 ) -> None:
     """Find the layers that a framework would compute differently, or a toolchain does."""
-    report_files = [_extra_report(option) for option in also or ()]
-    if output:
-        report_files.append(_ReportFile(format=format, path=output))
+    files = report_files.asked_for(also, format, output, list(Format))
     flags = Settings(
         targets=tuple(targets) if targets else None,
         static=static,
@@ -86,7 +91,7 @@ def check(
         input_shapes=parse_options(input_shapes or ()),
         ignore=tuple(map(Ignore.parse, ignore or ())),
     )
-    formats = {format, *(file.format for file in report_files)}
+    formats = {format, *(file.format for file in files)}
     workers = Workers(interpreters(pythons), timeout)
     gate = Gate(
         flags=flags,
@@ -94,6 +99,10 @@ def check(
         isolated=isolated,
         options=CheckOptions(
             data=data or (),
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            max_samples=max_samples,
             weights=weights,
             pictures=Format.HTML in formats,
             workers=workers,
@@ -102,27 +111,19 @@ def check(
         write_baseline=write_baseline,
     )
     models = gate.expand(paths)
-    _refuse_repeats([*(file.path for file in report_files), write_baseline])
-    inputs: list[str | Path | None] = [
-        *models,
-        *(data or ()),
-        weights,
-        baseline,
-        write_baseline,
-        config,
-    ]
-    for file in report_files:
-        protect_report(file.path, inputs)
+    report_files.protect(files, [*models, weights, baseline, config], data or (), write_baseline)
+    if write_baseline:
+        protect_data(write_baseline, data or ())
 
     with workers, terminal.progress(len(models)) as progress:
         workers.on_job = progress.doing
-        run = gate.run(models, progress.starting)
+        run = gate.run(models, progress.starting, progress.samples)
 
     for model in run.models:
         if model.error is not None:
             terminal.complain(f"{model.path}: {model.error}{_command_hint(model.path)}")
-    for file in report_files:
-        outputs.write_text(file.path, reports.render(run, file.format))
+    for file in files:
+        outputs.write_text(file.path, reports.render(run, Format(file.format)))
     if output:
         terminal.show(text.summary(run))
     elif format is Format.TEXT:
@@ -130,22 +131,6 @@ def check(
     else:
         terminal.show(reports.render(run, format))
     raise typer.Exit(0 if exit_zero and run.exit_code == 1 else run.exit_code)
-
-
-def _refuse_repeats(output_files: list[Path | None]) -> None:
-    resolved = [file.resolve() for file in output_files if file]
-    if len(set(resolved)) < len(resolved):
-        raise ConvcheckError("two outputs name the same file")
-
-
-def _extra_report(option: str) -> _ReportFile:
-    """From the FORMAT=FILE of `--also`."""
-    name, _, file = option.partition("=")
-    if not file:
-        raise ConvcheckError(f"--also takes FORMAT=FILE, not '{option}'")
-    if name not in list(Format):
-        raise unknown("format", name, list(Format))
-    return _ReportFile(format=Format(name), path=Path(file))
 
 
 def _command_hint(path: str) -> str:

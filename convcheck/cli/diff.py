@@ -10,11 +10,22 @@ from typer import Argument, BadParameter, Option
 
 import convcheck
 from convcheck import outputs
-from convcheck.cli import terminal
-from convcheck.cli.options import Data, InputShapes, Output, Weights
+from convcheck.cli import report_files, terminal
+from convcheck.cli.options import (
+    Also,
+    Bgr,
+    Data,
+    InputShapes,
+    MaxSamples,
+    Mean,
+    Output,
+    Std,
+    Weights,
+)
+from convcheck.errors import ConvcheckError
 from convcheck.input_shapes import parse_options
 from convcheck.reports import diff as diff_report
-from convcheck.reports.destination import protect_report
+from convcheck.reports import diff_gate
 
 
 class DiffFormat(StrEnum):
@@ -22,6 +33,9 @@ class DiffFormat(StrEnum):
 
     TEXT = "text"
     JSON = "json"
+    JUNIT = "junit"
+    GITHUB = "github"
+    MARKDOWN = "markdown"
     HTML = "html"
 
 
@@ -44,7 +58,8 @@ def diff(
     source: Annotated[
         Path,
         Argument(
-            help="ONNX, Caffe, TFLite, Keras, a frozen graph or a SavedModel.", readable=False
+            help="ONNX, Caffe, TFLite, Keras, a frozen graph, a SavedModel or a .pt2.",
+            readable=False,
         ),
     ],
     converted: Annotated[
@@ -56,6 +71,24 @@ def diff(
     weights: Weights = None,
     input_shapes: InputShapes = None,
     data: Data = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    max_samples: MaxSamples = None,
+    converted_data: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]PATH", help="The same samples, as the port expects them."),
+    ] = None,
+    converted_mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="The port's --mean, if it has another.")
+    ] = None,
+    converted_std: Annotated[
+        str | None, Option(metavar="R,G,B", help="The port's --std, if it has another.")
+    ] = None,
+    converted_bgr: Annotated[
+        bool | None,
+        Option("--converted-bgr/--converted-rgb", help="The port's order, if it has another."),
+    ] = None,
     layout: Annotated[
         Layout | None, Option(help="How the source's inputs become the port's.")
     ] = None,
@@ -88,30 +121,47 @@ def diff(
     ] = None,
     format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
     output: Output = None,
+    also: Also = None,
 ) -> None:
     """Name every layer at which a port drifts from its source, and prove why."""
-    if output:
-        protect_report(output, [source, converted, weights, *(data or ())])
-    result = convcheck.diff(
-        source,
-        converted,
-        weights=weights,
-        input_shapes=parse_options(input_shapes or ()),
-        data=data or (),
-        layout=layout.value if layout else None,
-        pairs=_parse_pairs(pair or []),
-        skip_outputs=skip_outputs or (),
-        tolerance=tolerance,
-        min_cosine=min_cosine,
-        signature=signature,
-        precision=precision,
-    )
-    report = diff_report.render(result, format)
-    if output:
-        outputs.write_text(output, str(report))
-        terminal.show(diff_report.summary(result))
-    else:
-        terminal.show(report)
+    files = report_files.asked_for(also, format, output, list(DiffFormat))
+    folders = [*(data or ()), *(converted_data or ()), str(converted)]
+    report_files.protect(files, [source, converted, weights], folders)
+    try:
+        with terminal.progress(1) as progress:
+            result = convcheck.diff(
+                source,
+                converted,
+                weights=weights,
+                input_shapes=parse_options(input_shapes or ()),
+                data=data or (),
+                layout=layout.value if layout else None,
+                pairs=_parse_pairs(pair or []),
+                skip_outputs=skip_outputs or (),
+                tolerance=tolerance,
+                min_cosine=min_cosine,
+                precision=precision,
+                signature=signature,
+                mean=mean,
+                std=std,
+                bgr=bgr,
+                max_samples=max_samples,
+                converted_data=converted_data or (),
+                converted_mean=converted_mean,
+                converted_std=converted_std,
+                converted_bgr=converted_bgr,
+                progress=progress.samples,
+            )
+    except ConvcheckError as error:
+        failure = diff_gate.NotCompared(str(source), str(converted), str(error))
+        for file in (file for file in files if file.format in diff_gate.FORMATS):
+            outputs.write_text(file.path, diff_gate.render(failure, file.format))
+        if format in diff_gate.FORMATS and not output:
+            terminal.show(diff_gate.render(failure, format))
+        raise
+    for file in files:
+        outputs.write_text(file.path, str(diff_report.render(result, file.format)))
+    terminal.show(diff_report.summary(result) if output else diff_report.render(result, format))
     raise typer.Exit(0 if result.equal else 1)
 
 

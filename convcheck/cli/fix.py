@@ -30,6 +30,10 @@ def fix(
     ] = None,
     weights: Weights = None,
     input_shapes: InputShapes = None,
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]PATH", help="An input to run toolchains on, if seeded will not do."),
+    ] = None,
     pythons: Pythons = None,
     timeout: Timeout = None,
     dry_run: Annotated[
@@ -52,6 +56,7 @@ def fix(
                 input_shapes=shapes,
                 dry_run=dry_run,
                 workers=workers,
+                data=data or (),
             )
     terminal.show(fix_report.render(result))
     raise typer.Exit(0 if result.passed else 1)

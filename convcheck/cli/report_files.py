@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convcheck.errors import ConvcheckError, unknown
-from convcheck.reports.destination import protect_report
+from convcheck.reports.destination import protect_data, protect_report
 
 
 class ReportFile(NamedTuple):
@@ -29,12 +29,16 @@ def asked_for(
 
 
 def protect(
-    files: Sequence[ReportFile], inputs: Iterable[str | Path | None], other: Path | None = None
+    files: Sequence[ReportFile],
+    inputs: Iterable[str | Path | None],
+    data: Sequence[str],
+    other: Path | None = None,
 ) -> None:
-    """Refuse a report that would replace an input, another report, or the `other` output."""
+    """Refuse a report that would replace an input, data, another report, or the `other` output."""
     resolved = [path.resolve() for path in (*(file.path for file in files), other) if path]
     if len(set(resolved)) < len(resolved):
         raise ConvcheckError("two outputs name the same file")
     inputs = [*inputs, other]
     for file in files:
         protect_report(file.path, inputs)
+        protect_data(file.path, data)

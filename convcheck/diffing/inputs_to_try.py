@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from convcheck.diffing import fixed_sizes, other_sizes
+from convcheck.diffing import findings, fixed_sizes, other_sizes
+from convcheck.diffing.all_samples import AllSamples
 from convcheck.diffing.comparison import (
     Comparison,
     Criteria,
@@ -19,11 +22,13 @@ from convcheck.diffing.comparison import (
 )
 from convcheck.diffing.coverage import Untested
 from convcheck.diffing.feeding import Feeder
+from convcheck.diffing.given_data import Fitted
 from convcheck.diffing.input_pairs import Growth, Plan
-from convcheck.errors import ConvcheckError
+from convcheck.errors import ConvcheckError, about
 from convcheck.formats.model import Model
 from convcheck.layers import Input, spell
-from convcheck.results import DiffResult
+from convcheck.results import DiffResult, Preprocessed
+from convcheck.running.samples import Progress
 
 _MOST_PLANS = 8  # ways to pair and lay out the inputs; each costs a run of both models
 _LENGTH = 9
@@ -31,8 +36,11 @@ _MOST_FLAGS = 4  # that are also turned on one at a time
 _BRIGHTEST = {"single": 255, "half": 16, "integer": 255}  # half precision would overflow on pixels
 
 
-def compare_on_enough_inputs(feeder: Feeder, criteria: Criteria) -> DiffResult:
+def compare_on_enough_inputs(
+    data: Fitted, criteria: Criteria, progress: Progress | None = None
+) -> DiffResult:
     """One signature of each model, on as many inputs as it takes to trust the verdict."""
+    feeder = Feeder(data.planner, data.source.first, converted_data=data.converted.first)
     sides = (feeder.source, feeder.converted)
     plans = list(islice(feeder.planner.plans(), _MOST_PLANS))
     if not plans:
@@ -40,23 +48,45 @@ def compare_on_enough_inputs(feeder: Feeder, criteria: Criteria) -> DiffResult:
         raise ConvcheckError(
             f"nothing could be compared: the inputs do not correspond ({ours} against {theirs})"
         )
+    # Of many samples it is the median cosine that counts, not that of the first.
+    at_first = criteria._replace(min_cosine=-math.inf) if data.count > 1 else criteria
     try:
-        runs = _Runs(Comparison(feeder, criteria), plans)
+        runs = _Runs(Comparison(feeder, at_first), plans)
     except PortRefused:
-        if single := feeder.planner.with_one_sample(plans[0]):
-            with suppress(Refused):
-                runs = _Runs(Comparison(feeder, criteria), [single])
-                runs.vary_sizes()
-                if not (result := runs.merged()).equal:
-                    return result
+        if found := _baked_batch(Comparison(feeder, at_first), plans[0]):
+            return found
         raise
     runs.span_integers()
     runs.fill_gaps()
     runs.vary_sizes()
     runs.turn_flags_on()
-    result = runs.merged()
+    result = runs.on_all_samples(data, criteria, progress) if data.count > 1 else runs.merged()
     _require_evidence(result, runs.best.untested, sides)
-    return result
+    return replace(
+        result,
+        samples=data.count if feeder.data or feeder.converted_data else result.samples,
+        preprocessing=tuple(_preprocessing(data)),
+        notes=(*data.notes, *result.notes),
+    )
+
+
+def _baked_batch(comparison: Comparison, plan: Plan) -> DiffResult | None:
+    """The drift of a port that refuses the example's batch, if it runs on one sample."""
+    if single := comparison.feeder.planner.with_one_sample(plan):
+        with suppress(Refused):
+            runs = _Runs(comparison, [single])
+            runs.vary_sizes()
+            return None if (result := runs.merged()).equal else result
+    return None
+
+
+def _preprocessing(data: Fitted) -> Iterator[Preprocessed]:
+    for name, steps in data.source.preprocessing.items():
+        yield Preprocessed("source", name, steps)
+    for name in data.converted.first:
+        yield Preprocessed(
+            "converted", name, data.converted.preprocessing.get(name, "its own data")
+        )
 
 
 class _Runs:
@@ -77,7 +107,8 @@ class _Runs:
     def span_integers(self) -> None:
         """The first run showed what they are used for."""
         feeder, known = self._comparison.feeder, self.best.integer_ranges
-        ranges = {name: each for name, each in known.items() if name not in feeder.data}
+        given = {*feeder.data, *(x.source for x in self.best.result.inputs if feeder.is_given(x))}
+        ranges = {name: each for name, each in known.items() if name not in given}
         # Where a model does not take the guessed ranges, the certain ones are still worth a run.
         certain = {name: each for name, each in ranges.items() if each.start == 0}
         for tried in filter(None, (ranges, certain) if certain != ranges else (ranges,)):
@@ -107,7 +138,7 @@ class _Runs:
     def vary_sizes(self) -> None:
         feeder, plan = self._comparison.feeder, self.best.result.inputs
         if feeder.source.sized_by_example:  # so is its data; other sizes get seeded values
-            feeder = replace(feeder, data={})
+            feeder = replace(feeder, data={}, converted_data={})
         if not feeder.is_dynamic(plan):
             return
         for growth in other_sizes.growths(feeder.planner, plan):
@@ -133,7 +164,7 @@ class _Runs:
             return False
         sizes = ", ".join(spell(pair.source_shape) for pair in plan)
         try:
-            outcome = self._with(data={}).outcome([plan])
+            outcome = self._with(data={}, converted_data={}).outcome([plan])
         except PortRefused as error:
             # After a fault that changes a size, the port's later layers may well not fit.
             if usual.result.equal:
@@ -164,6 +195,37 @@ class _Runs:
                     f"They were compared only with {flags} false. With true, {error}."
                 )
 
+    def on_all_samples(
+        self, data: Fitted, criteria: Criteria, progress: Progress | None
+    ) -> DiffResult:
+        """The outputs over every sample, with a replay of those on which they agree least."""
+        gc.collect()  # steps refer to each other, so a replay's tensors outlive it
+        first, seen = self.best, AllSamples(self._comparison, self.best, data, progress)
+        criteria = criteria._replace(cosines=seen.cosines)
+        ruined = any(x is not None and x < criteria.min_cosine for x in seen.cosines.values())
+        for pick in seen.picks:
+            if data.count <= data.source.batch and not (ruined or first.result.samples == 1):
+                break  # the first replay had them all
+            with about(f"sample {pick.label}"):
+                plan = pick.feeder.plan_for_its_data(first.result.inputs)
+                outcome = Comparison(pick.feeder, criteria).outcome([plan])
+            found = (
+                x if ruined else replace(x, message=f"On sample {pick.label}: {x.message}")
+                for x in outcome.result.divergences
+            )
+            self._results.append(replace(outcome.result, divergences=tuple(found)))
+            if outcome.untested.gaps < self.best.untested.gaps:
+                self.best = outcome
+            gc.collect()
+        result = self.merged()
+        differing = {x.source for each in self._results for x in each.outputs if not x.equal}
+        outputs = (replace(x, equal=x.source not in differing) for x in result.outputs)
+        return replace(
+            result,
+            outputs=tuple(map(seen.over_all, outputs)),
+            notes=tuple(note for note in result.notes if note != findings.ONE_SAMPLE),
+        )
+
     def merged(self) -> DiffResult:
         """The first run that drifts, with each layer that only a later one shows."""
         main = next((each for each in self._results if not each.equal), self.best.result)
@@ -184,7 +246,9 @@ class _Runs:
 def _require_evidence(result: DiffResult, untested: Untested, sides: Sequence[Model]) -> None:
     """Finding no drift is not yet finding the models equal, nor is finding no match a drift."""
     in_layers = any(each.max_abs_error is not None for each in result.divergences)
-    measured = in_layers or any(pair.max_abs_error is not None for pair in result.outputs)
+    measured = in_layers or any(
+        x.max_abs_error is not None or x.worst_sample for x in result.outputs
+    )
     proved = any(each.proved and each.converted_layer for each in result.divergences)
     if not (result.matched_tensors or measured or proved):
         raise ConvcheckError(

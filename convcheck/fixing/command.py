@@ -24,6 +24,8 @@ from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes, GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph import saving
 from convcheck.results import FixResult
+from convcheck.running import data_files
+from convcheck.running.user_data import Fed, UserData
 from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
@@ -41,12 +43,14 @@ def fix(
     input_shapes: GivenShapes | None = None,
     dry_run: bool = False,
     workers: Workers | None = None,
+    data: data_files.Data = (),
 ) -> FixResult:
     """Rewrite the layers that some `target` gets wrong, into a model that computes the same.
 
     It is written to `output`, or returned as `result.model` if there is none. Layers that cannot
     be mended are listed in `result.unfixed`. Toolchains run in `workers`, or else in ones that last
-    for this call. Raises ConvcheckError, and then writes nothing.
+    for this call, on the first sample of `data` if there is any. Raises ConvcheckError, and then
+    writes nothing.
     """
     targets = Targets.from_names([target] if isinstance(target, str) else target or ["tensorflow"])
     with ExitStack() as scratch:
@@ -66,7 +70,9 @@ def fix(
         original = Original(loaded.graph, source) if loaded.framework is None else None
         mended = _Mended(loaded, original, match_shapes(asked, loaded.inputs), targets)
         if targets.toolchains:
-            mended.cure(workers, scratch)
+            mended.cure(UserData(data_files.load(data)), workers, scratch)
+        elif data:
+            raise ConvcheckError("--data goes with a toolchain as a --target")
         result = mended.result(formats.label(model))
         if dry_run:
             return result
@@ -98,10 +104,14 @@ class _Mended:
         self._notes = [*before.notes, *overridable.notes(before, sizes.space.base)]
         self._cure: Cure | None = None
 
-    def cure(self, workers: Workers, scratch: ExitStack) -> None:
+    def cure(self, given: UserData, workers: Workers, scratch: ExitStack) -> None:
         from convcheck.fixing.curing.command import Cure  # most fixes never need it
 
-        self._cure = Cure(self._judgement, self._repair, self._asked, self._file, workers, scratch)
+        sizes = self._judgement.sizes
+        data = given.fit(Fed.of(sizes.model, {}, lambda: sizes.space.base)).first
+        self._cure = Cure(
+            self._judgement, self._repair, self._asked, data, self._file, workers, scratch
+        )
         self._repair = self._cure.repair
         self._notes += self._cure.notes
 

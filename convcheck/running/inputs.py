@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from math import prod
 
 import numpy as np
@@ -47,6 +48,17 @@ def seeded(
         return np.asarray(rng.integers(codes.min, codes.max, shape, kind, endpoint=True))
     # Wider integers are most often indices or counts, for which small values are safe.
     return np.asarray(rng.integers(1 if prod(shape) <= _FEW else 0, 2, shape, kind))
+
+
+def in_patches(noise: Array) -> Array:
+    """Signed noise with dark and bright regions, as in a picture: one half of each axis is either.
+
+    In plain noise a large window is never all negative, which alone shows a max pool's zeros.
+    """
+    if noise.dtype.kind != "f" or noise.ndim < 3:
+        return noise
+    halves = (np.where(np.arange(size) < size / 2, np.int8(-1), np.int8(1)) for size in noise.shape)
+    return np.asarray(noise / 2 + reduce(np.multiply.outer, halves), noise.dtype)
 
 
 def spanning(shape: Ints, values: range, seed: int = 0) -> Array:

@@ -221,3 +221,12 @@ def test_an_old_model_stays_valid(fake):
     onnx.checker.check_model(result.model, full_check=True)
     assert result.model.ir_version == 3
     assert_cured(fake, original, result)
+
+
+def test_the_users_input_is_what_the_toolchains_get(fake):
+    original = chain("Neg", "Log", "AveragePool")
+    fake.does(wrong="AveragePool")
+    with pytest.raises(convcheck.ConvcheckError, match="gives NaN"):
+        cured(fake, original)
+    result = cured(fake, original, data={"x": -np.abs(normal(1, 2, 8, 8))})
+    assert result.passed and [edit.layer for edit in result.edits] == ["averagepool2"]

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from models import ROOT, SAMPLES, normal
+from photos import write_photos
 from planted_dumps import run
 from rounded_models import halved
 
@@ -64,13 +65,14 @@ def assert_described(command, documents):
     assert met == set(property_lists(schema))
 
 
-def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli):
+def test_every_object_from_check_has_exactly_the_keys_of_its_schema(cli, tmp_path):
     as_json = ("--format", "json")
     documents = [
         cli(STEM, ANY_SIZE, SAMPLES / "absent.onnx", *as_json).json,
         cli(STEM, "--ignore", "ceil-mode", *as_json).json,
         cli("shapes", STEM, *as_json).json,
         cli(STEM, "--target", "onnxruntime", *as_json).json,
+        cli(STEM, "--data", write_photos(tmp_path, 2), *as_json).json,
     ]
     assert_described("check", documents)
 
@@ -79,7 +81,9 @@ def test_every_object_from_diff_has_exactly_the_keys_of_its_schema(cli, save, tm
     drifting = cli("diff", STEM, PORTED, "--format", "json").json
     equal = cli("diff", STEM, STEM, "--tolerance", "0.01", "--format", "json").json
     assert (drifting["equal"], equal["equal"]) == (False, True)
-    rounded = cli("diff", STEM, save(halved(onnx.load(STEM))), "--format", "json").json
+    half = save(halved(onnx.load(STEM)))
+    photos = write_photos(half.parent / "photos", 2)
+    rounded = cli("diff", STEM, half, "--data", photos, "--format", "json").json
     shape = [d.dim_value for d in onnx.load(STEM).graph.input[0].type.tensor_type.shape.dim]
     x = normal(*shape)
     np.savez(tmp_path / "dump.npz", data=x, **run(onnx.load(STEM), x))

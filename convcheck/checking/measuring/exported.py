@@ -51,6 +51,8 @@ class Exported:
 
         def on(positive_to: float | None, folder: Path) -> Subject:
             feeds = inputs.feeds(self._model.inputs, self._shapes, data, positive_to)
+            signed = [] if positive_to else [x for x in feeds if feeds[x] is not data.get(x)]
+            feeds |= {name: inputs.in_patches(feeds[name]) for name in signed}
             return Subject(self.graph, feeds, file=self._file, folder=folder, other_sizes=all_sizes)
 
         with ExitStack() as folders:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from convcheck.formats.onnx.model import OnnxModel
 from convcheck.geometry import Framework
 from convcheck.input_shapes import AskedShapes
 from convcheck.layers import Site
+from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node
 from convcheck.results import Edit, Unfixed
@@ -38,6 +39,7 @@ class Patient(NamedTuple):
     graph: OnnxGraph
     file: Path | None  # if that holds this very graph
     asked: AskedShapes
+    data: Mapping[str, Array]  # by input name
     benches: Sequence[Bench]
     target: Framework | None  # which must go on reading it right
     scratch: ExitStack  # keeps the reference's tensors, until the written file is proved
@@ -49,7 +51,8 @@ class Attempt:
     def __init__(self, patient: Patient) -> None:
         self.patient, self.graph = patient, patient.graph
         model = OnnxModel(patient.graph)
-        self._sizes = AllSizes(model, choose(model, patient.asked, {}))
+        data_shapes = {name: x.shape for name, x in patient.data.items()}
+        self._sizes = AllSizes(model, choose(model, patient.asked, data_shapes))
         self._shapes, self.notes = sizes_to_run(self._sizes)
         self.rewriter = Rewriter(patient.graph, self._sizes, patient.target)
         self._chosen: dict[Node, Rewrite] = {}
@@ -80,7 +83,7 @@ class Attempt:
             exported = Exported(OnnxModel(graph), shapes, file)
             try:
                 subject = self.patient.scratch.enter_context(
-                    exported.subject(workers, {}, self._shapes)
+                    exported.subject(workers, self.patient.data, self._shapes)
                 )
             except CannotRun as error:
                 if graph is not self.patient.graph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from convcheck.fixing.editing import Repair
 from convcheck.formats.onnx import read as read_onnx
 from convcheck.input_shapes import AskedShapes
 from convcheck.layers import Site
+from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.shape_rules import last_changed_in
 from convcheck.results import Edit, ToolchainProof
@@ -30,6 +32,7 @@ class Cure:
         judgement: Judgement,
         so_far: Repair,
         asked: AskedShapes,
+        data: Mapping[str, Array],
         file: Path | None,
         workers: Workers,
         scratch: ExitStack,
@@ -39,7 +42,7 @@ class Cure:
         self._given = Version(Exported(sizes.model, sizes.space.base).graph, file)
         benches = [Bench(workers, toolchain) for toolchain in targets.toolchains]
         own_file = file if graph is self._given.graph else None
-        patient = Patient(graph, own_file, asked, benches, targets.reader, scratch)
+        patient = Patient(graph, own_file, asked, data, benches, targets.reader, scratch)
         first, best = starting_over.cure(patient)
         self._searches, edits = first.before, best.edits()
         self.repair = Repair(
