@@ -11,7 +11,7 @@ from convcheck.errors import ConvcheckError, about, unknown
 from convcheck.formats import dump
 from convcheck.formats.model import Model
 from convcheck.onnx_graph.facts import Array
-from convcheck.replay.dumps import arithmetic
+from convcheck.replay.dumps import arithmetic, proofs
 from convcheck.replay.dumps.arithmetic import BF16, FP32, Arithmetic
 from convcheck.replay.dumps.catalogue import Catalogue
 from convcheck.replay.dumps.judge import FUSED, Judge
@@ -92,6 +92,6 @@ def _in_its_precision(
     kind = arithmetic.from_errors([x for _, x in own] or sorted(x for _, x in layers)[-1:])
     # One slight fault in every layer, such as another epsilon, looks like rounding too.
     worst = max(own or layers, key=lambda each: each[1], default=None)
-    if kind is not FP32 and worst and survey.reproduces(worst[0], Judge(FP32, tolerance)):
+    if kind is not FP32 and worst and proofs.reproduces(survey, worst[0], Judge(FP32, tolerance)):
         kind = FP32
     return replayed(kind), why

@@ -18,7 +18,8 @@ from convcheck.formats.dump.tensors import plain_name
 from convcheck.replay.blocks import descendants, whole_block
 from convcheck.replay.dumps.arithmetic import INT8
 from convcheck.replay.dumps.judge import FUSED
-from convcheck.replay.dumps.walk import DumpReplay, Pair
+from convcheck.replay.dumps.pairs import Pair
+from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Step
 from convcheck.results import (
     Coverage,

@@ -11,7 +11,8 @@ from convcheck.formats.dump.tensors import plain_name
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.dumps.catalogue import Catalogue, distance
 from convcheck.replay.dumps.judge import FUSED
-from convcheck.replay.dumps.walk import DumpReplay, Pair, is_named
+from convcheck.replay.dumps.pairs import Pair, is_named
+from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.placing import UNRELATED
 from convcheck.running import measures
 
