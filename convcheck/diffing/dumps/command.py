@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import inf
 
 from convcheck.diffing.comparison import Criteria, run
 from convcheck.diffing.dumps import findings, inputs, mix_ups
@@ -13,7 +14,7 @@ from convcheck.formats.model import Model
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.dumps import arithmetic, proofs
 from convcheck.replay.dumps.arithmetic import BF16, FP32, Arithmetic
-from convcheck.replay.dumps.catalogue import Catalogue
+from convcheck.replay.dumps.catalogue import Catalogue, distance
 from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Steps
@@ -59,11 +60,22 @@ def _run_on_its_input(
         with about(criteria.labels[0]):
             return run(source, fed.arrays)
 
-    def agreement(fed: inputs.Fed) -> int:
-        trial = DumpReplay(steps(fed), catalogue, Judge(BF16, None), proves=False)
-        return len(trial.equals)
+    def agreement(fed: inputs.Fed, proves: bool) -> tuple[bool, int, float]:
+        """Whether a first layer bears the input out, how many do at all, and how near it comes."""
+        trial = DumpReplay(steps(fed), catalogue, Judge(BF16, None), proves)
+        first = [x for x in trial.pairs.values() if x.reads_only_inputs]
+        proved = {step for step, fault in trial.faults.items() if fault.proof}
+        errors = (distance(x.ours, x.theirs) for x in first if x.ours.shape == x.theirs.shape)
+        borne_out = any(x.step in proved or (x.fit and x.block.depth) for x in first)
+        return borne_out, len(trial.equals), -min(errors, default=inf)
 
-    best = max(options, key=agreement) if len(options) > 1 else options[0]
+    best = options[0]
+    # After a faulty first layer the rest agree with any input, so only a proof tells which.
+    for proves in (False, True) if len(options) > 1 else ():
+        scores = [agreement(fed, proves) for fed in options]
+        best = options[scores.index(max(scores))]
+        if max(scores)[0]:
+            break
     return best, steps(best)
 
 

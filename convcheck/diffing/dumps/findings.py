@@ -11,6 +11,7 @@ import numpy as np
 from convcheck import limits
 from convcheck.diffing import wording
 from convcheck.diffing.comparison import Criteria
+from convcheck.diffing.dumps import added_steps
 from convcheck.diffing.dumps.inputs import Fed
 from convcheck.diffing.findings import coarsest
 from convcheck.diffing.output_verdicts import median_cosine
@@ -18,7 +19,7 @@ from convcheck.formats.dump.tensors import plain_name
 from convcheck.replay.blocks import descendants, whole_block
 from convcheck.replay.dumps.arithmetic import INT8
 from convcheck.replay.dumps.judge import FUSED
-from convcheck.replay.dumps.pairs import Pair
+from convcheck.replay.dumps.pairs import Pair, is_named
 from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Step
 from convcheck.results import (
@@ -52,6 +53,7 @@ def result(replay: DumpReplay, fed: Fed, criteria: Criteria) -> DiffResult:
         found.append(wording.ruined(ruined[0], noise, source, criteria.min_cosine))
         outputs = [replace(x, equal=False) if x in ruined else x for x in outputs]
     found += _crossed(shown)
+    found += _added_steps(replay, {a: b for a, b in shown.items() if a not in criteria.skipped})
     found += [_not_reached(replay, name) for name in missing if name not in criteria.skipped]
     inputs = source.inputs.items()
     first = max((step.value.shape for _, step in inputs), key=len, default=())
@@ -123,6 +125,24 @@ def _crossed(shown: dict[str, Pair]) -> Iterator[Divergence]:
             yield wording.crossed(name, pair.tensor.name)
 
 
+def _added_steps(replay: DumpReplay, shown: dict[str, Pair]) -> Iterator[Divergence]:
+    """A tensor with the output's own name is the port's output, whatever follows it."""
+    for name, pair in shown.items():
+        output = replay.source.outputs[name]
+        if is_named(pair.tensor, output) or output.children or not replay.left_over:
+            continue
+        if added := added_steps.after(pair, replay):
+            step, tensor = added
+            message = (
+                f"The dump's '{tensor.name}' is the {step} of the output '{name}',"
+                " and the source has no such step."
+            )
+            found = wording.divergence(
+                "unknown", pair.step.layer, tensor.name, message, proved=False
+            )
+            yield replace(found, advice="If that step is meant, leave its tensor out of the dump.")
+
+
 def _not_reached(replay: DumpReplay, output: str) -> Divergence:
     layers = whole_block(replay.source.outputs[output], replay.passed).computing
     message = "The dump does not hold this output"
@@ -189,7 +209,7 @@ def _notes(replay: DumpReplay, skipped: list[str]) -> Iterator[str]:
     if replay.judge.arithmetic is INT8:
         yield "A dump does not state its grids, so a clip may pass for one, as may a slight fault."
     first = (replay.pairs[step] for step, fault in replay.faults.items() if not fault.proof)
-    if any(not any(x.parents for x in pair.block.feeders) for pair in first):
+    if any(pair.reads_only_inputs for pair in first):
         yield "The very first tensor differs, so make sure that the dump was made from this input."
     if len(replay.faults) >= limits.DUMP_FAULTS:
         yield f"The comparison stopped after {limits.DUMP_FAULTS} faults."

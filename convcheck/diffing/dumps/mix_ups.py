@@ -33,7 +33,7 @@ def refuse(replay: DumpReplay, dump: Catalogue, label: str) -> None:
         if not _is_of_another_run(pair, channels_last):
             continue
         layer = replay.faults[pair.step].culprits[0].layer
-        if not any(x.parents for x in pair.block.feeders):
+        if pair.reads_only_inputs:
             raise ConvcheckError(
                 f"{label}: made from another input, it seems: '{pair.tensor.name}' is what"
                 f" '{layer}' might give, but not for this one"

@@ -72,6 +72,11 @@ def distance(ours: Array, theirs: Array) -> float:
     return _error(_cells(ours), _cells(theirs))
 
 
+def spread(x: Array) -> float:
+    """The `distance` of a constant. An offset in common must not make two tensors alike."""
+    return distance(x, np.broadcast_to(x.mean(), x.shape))
+
+
 def _error(a: Array, b: Array) -> float:
     return float(((a - b) @ (a - b) / (max(a @ a, b @ b) + _TINY)) ** 0.5)
 

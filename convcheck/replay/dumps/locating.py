@@ -9,7 +9,7 @@ import numpy as np
 
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.blocks import Block, whole_block
-from convcheck.replay.dumps.catalogue import Likeness, distance
+from convcheck.replay.dumps.catalogue import Likeness, spread
 from convcheck.replay.dumps.judge import FUSED
 from convcheck.replay.dumps.matches import FOLLOWED, Matches
 from convcheck.replay.dumps.pairs import Pair, is_named
@@ -126,7 +126,6 @@ def _adds_its_input(pair: Pair, later: Block) -> bool:
 
 
 def _resembles(ours: Array, like: Likeness) -> bool:
-    """An offset in common must not make two tensors alike."""
     if ours.dtype.kind != "f" or not np.isfinite(ours).all() or is_constant(ours):
         return False
-    return like.error < UNRELATED * distance(ours, np.broadcast_to(ours.mean(), ours.shape))
+    return like.error < UNRELATED * spread(ours)

@@ -32,8 +32,16 @@ class Pair(NamedTuple):
             return {self.step: self.theirs.astype(self.ours.dtype, "C", copy=False)}
 
     @property
+    def reads_only_inputs(self) -> bool:
+        return not any(x.parents for x in self.block.feeders)
+
+    @property
     def has_weights(self) -> bool:
-        return any(x.role is Role.MIXES and "pool" not in x.op for x in self.block.steps)
+        return any(map(has_weights, self.block.steps))
+
+
+def has_weights(step: Step) -> bool:
+    return step.role is Role.MIXES and "pool" not in step.op
 
 
 def is_named(tensor: Tensor, step: Step) -> bool:
