@@ -225,3 +225,84 @@ def test_a_step_after_the_output_shows_by_its_place():
     *_, y = arrays = list(tensors.values())
     dump = {f"op{at}": each for at, each in enumerate([*arrays, 2 * y])}
     assert not convcheck.diff(source, dump, data={"x": x}).equal
+
+
+@pytest.mark.parametrize(
+    ("words", "step"),
+    [
+        ("sigmoid", lambda y: 1 / (1 + np.exp(-y))),
+        ("softmax", lambda y: np.exp(y) / np.exp(y).sum()),
+        ("argmax", lambda y: y.argmax(1)),
+        ("multiple by 3", lambda y: 3 * y),
+    ],
+)
+def test_a_step_after_the_output_shows_by_its_values(words, step):
+    source, x, tensors, _ = vgg()
+    *_, y = tensors.values()
+    dump = planted_dumps.disguised({"added": step(y), **tensors}, 0)
+    (found,) = convcheck.diff(source, dump, data={"x": x}).divergences
+    assert f"is the {words} of the output" in found.message
+
+
+def test_a_tensor_of_the_devices_own_is_no_added_step():
+    source, x, tensors, _ = vgg()
+    *_, y = tensors.values()
+    own = {"codes": np.rint(40 * y), "scratch": normal(*y.shape, seed=3), "zeros": 0 * y}
+    assert convcheck.diff(source, planted_dumps.disguised(own | tensors, 0), data={"x": x}).equal
+
+
+def test_a_slight_gain_is_not_taken_for_tf32():
+    source, x, tensors, _ = vgg()
+    *_, y = tensors.values()
+    assert not convcheck.diff(source, {"o": y * 1.002}, data={"x": x}).equal
+
+
+def test_a_verdict_that_rests_on_tf32_says_so():
+    source, x, tensors, _ = vgg("tf32")
+    *_, y = tensors.values()
+    result = convcheck.diff(source, {"o": y}, data={"x": x})
+    assert result.equal
+    assert any("pass --precision fp32" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("at", [1, 5, -1])
+def test_a_flat_file_that_was_cut_short_is_named(at, tmp_path):
+    source, x, tensors, _ = vgg("fp16")
+    dump = {f"t{n}": y.ravel() for n, y in enumerate(tensors.values())}
+    name = list(dump)[at]
+    dump[name] = dump[name][: dump[name].size // 2]
+    with pytest.raises(ConvcheckError, match=f"{name}.raw: truncated"):
+        convcheck.diff(source, write_raw(tmp_path, dump), data={"x": x})
+
+
+@shared
+def test_a_held_input_is_found_past_a_faulty_first_layer():
+    folder = DUMPS / "gpu" / "mobile"
+    x, tensors = np.load(folder / "input.npy"), np.load(folder / "fp32-faulty.npz")
+    dump = planted_dumps.disguised({**tensors, "": np.moveaxis(x, 1, -1)}, 0, flat=True)
+    first, _ = causes(convcheck.diff(folder / "source.onnx", dump))
+    assert first == ("/stem/conv/Conv", "channel-order")
+
+
+def test_the_named_input_is_not_passed_over_for_one_that_agrees():
+    dump = {"x": RAMP, "doubled": 2 * RAMP, **planted_dumps.run(tiny(), 2 * RAMP)}
+    assert not convcheck.diff(tiny(), dump).equal
+
+
+@shared
+def test_an_output_of_nan_proves_no_cause():
+    folder = DUMPS / "gpu" / "resnet"
+    dump = {"o": np.full((1, 10), np.nan, "f")}
+    result = convcheck.diff(folder / "source.onnx", dump, data=[folder / "input.npy"])
+    assert [found.proved for found in result.divergences] == [False]
+
+
+@shared
+def test_two_faults_with_every_second_tensor_missing():
+    folder = DUMPS / "gpu" / "detector"
+    dump = dict([*np.load(folder / "fp16-faulty.npz").items()][1::2])
+    result = convcheck.diff(folder / "source.onnx", dump, data=[folder / "input.npy"])
+    assert causes(result) == [
+        ("/c1/conv/Conv", "asymmetric-padding"),
+        ("/up/Resize", "resize-mode"),
+    ]

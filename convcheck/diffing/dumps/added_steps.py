@@ -32,9 +32,9 @@ def after(output: Pair, matches: Matches) -> tuple[str, Tensor] | None:
                 return name, like.tensor
     for axis in _class_axes(y):
         classes = y.argmax(axis)
-        like = next(matches.dump.nearest(classes, matches.taken), None)
-        if like and not like.error and classes.any():
-            return "argmax", like.tensor
+        nearest = next(matches.dump.nearest(classes, matches.taken), None)
+        if nearest and not nearest.error and classes.any():
+            return "argmax", nearest.tensor
     return None
 
 

@@ -13,7 +13,7 @@ from convcheck.formats import dump
 from convcheck.formats.model import Model
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.dumps import arithmetic, proofs
-from convcheck.replay.dumps.arithmetic import BF16, FP32, Arithmetic
+from convcheck.replay.dumps.arithmetic import BF16, FP32, TF32, Arithmetic
 from convcheck.replay.dumps.catalogue import Catalogue, distance
 from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.dumps.walk import DumpReplay
@@ -47,7 +47,17 @@ def diff_dump(
         notes = [f"The precision was taken to be {name}, {why}; --precision overrides that."]
     mix_ups.refuse(replay, catalogue, label)
     result = findings.result(replay, fed, criteria)
+    if result.equal and not precision and _rests_on_tf32(replay):
+        notes.append(
+            "The dump shows too few layers to tell TF32 from a slight fault. If the device computes"
+            " in float32, the error is too large for rounding: pass --precision fp32."
+        )
     return replace(result, notes=(*source.notes, *read.notes, *fed.notes, *notes, *result.notes))
+
+
+def _rests_on_tf32(replay: DumpReplay) -> bool:
+    near = [x for x in replay.equals if x.has_weights and x.block.depth <= FUSED]
+    return replay.judge.arithmetic is TF32 and len(near) < arithmetic.FEWEST_LAYERS
 
 
 def _run_on_its_input(
@@ -62,7 +72,10 @@ def _run_on_its_input(
 
     def agreement(fed: inputs.Fed, proves: bool) -> tuple[bool, int, float]:
         """Whether a first layer bears the input out, how many do at all, and how near it comes."""
-        trial = DumpReplay(steps(fed), catalogue, Judge(BF16, None), proves)
+        try:
+            trial = DumpReplay(steps(fed), catalogue, Judge(BF16, None), proves)
+        except ConvcheckError:  # a source that states no shape may still refuse this one
+            return False, -1, -inf
         first = [x for x in trial.pairs.values() if x.reads_only_inputs]
         proved = {step for step, fault in trial.faults.items() if fault.proof}
         errors = (distance(x.ours, x.theirs) for x in first if x.ours.shape == x.theirs.shape)
@@ -103,7 +116,10 @@ def _in_its_precision(
     # An error that has grown through many layers says only that they were not float32.
     kind = arithmetic.from_errors([x for _, x in own] or sorted(x for _, x in layers)[-1:])
     # One slight fault in every layer, such as another epsilon, looks like rounding too.
-    worst = max(own or layers, key=lambda each: each[1], default=None)
-    if kind is not FP32 and worst and proofs.reproduces(survey, worst[0], Judge(FP32, tolerance)):
-        kind = FP32
+    if kind is not FP32:
+        worst, _ = max(own or layers, key=lambda each: each[1])
+        if arithmetic.is_systematic(worst.ours, worst.theirs) or proofs.reproduces(
+            survey, worst, Judge(FP32, tolerance)
+        ):
+            kind = FP32
     return replayed(kind), why

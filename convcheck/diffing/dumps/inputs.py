@@ -65,11 +65,10 @@ def _copy_of(x: Array, dump: Catalogue) -> Tensor | None:
 
 def _held(source: Model, given: Input, dump: Catalogue) -> Iterator[tuple[Tensor, Array]]:
     """Those of a fitting shape, the likeliest name first."""
-    name = plain_name(given.name)
-    likely = sorted(
-        dump.tensors, key=lambda x: (plain_name(x.name) != name, "input" not in x.name.lower())
-    )
-    for tensor in likely:
+    # The input's own name settles it. A tensor that agrees better may have undone a fault.
+    named = [x for x in dump.tensors if plain_name(x.name) == plain_name(given.name)]
+    named = [x for x in named if any(alignments(each, x.shape) for each in _shapes(given, x))]
+    for tensor in named or sorted(dump.tensors, key=lambda x: "input" not in x.name.lower()):
         for shape in _shapes(given, tensor):
             for layout in alignments(shape, tensor.shape, strict=len(tensor.shape) > 1):
                 x, grid = layout.apply(dump.read(tensor)), source.input_grid(given.name)

@@ -6,6 +6,7 @@ from itertools import islice, product
 
 import numpy as np
 
+from convcheck.diffing.dumps import truncation
 from convcheck.errors import ConvcheckError
 from convcheck.formats.dump.tensors import plain_name
 from convcheck.onnx_graph.facts import Array
@@ -25,6 +26,7 @@ _SHIFTS = (0, -1, 1, -2, 2)  # by which other padding moves a picture
 def refuse(replay: DumpReplay, dump: Catalogue, label: str) -> None:
     """Raises ConvcheckError, naming the file, where a verdict would mislead."""
     unproved = [replay.pairs[step] for step, x in replay.faults.items() if not x.proof]
+    truncation.refuse(replay, [*replay.left_over, *(x.tensor for x in unproved)])
     _require_this_input(replay, dump)
     _require_this_model(replay, dump, unproved, label)
     channels_last = replay.source.model.channels_last
@@ -88,6 +90,9 @@ def _require_this_model(
         return
     if any(distance(x.ours, x.theirs) < UNRELATED / 2 for x in unproved if x.has_weights):
         return
+    # Faults may leave no layer of a sparse dump equal, but they leave its channels' statistics.
+    if any(_has_same_weights(x, replay.source.model.channels_last) for x in unproved):
+        return
     few = len(dump.tensors) <= len(outputs) + len(replay.source.inputs)
     if unproved and (few or not replay.left_over) and all(x.step in outputs for x in unproved):
         return
@@ -100,22 +105,29 @@ def _require_this_model(
     raise ConvcheckError(f"{label}: no layer of the source gives any of its tensors; {why}")
 
 
-def _is_of_another_run(pair: Pair, channels_last: bool) -> bool:
+def _has_same_weights(pair: Pair, channels_last: bool) -> bool:
     """The same weights give each channel the same mean and spread, whatever the picture is."""
     if pair.ours.shape != pair.theirs.shape or pair.ours.ndim < 3:
         return False
-    ours, theirs = (np.moveaxis(x, -1 if channels_last else 1, 0) for x in (pair.ours, pair.theirs))
-    if len(ours) < _FEWEST_CHANNELS or ours[0].size < _FEWEST_CELLS:
+    a, b = (x.reshape(len(x), -1).astype(float) for x in _by_channel(pair, channels_last))
+    if len(a) < _FEWEST_CHANNELS or a[0].size < _FEWEST_CELLS or not np.isfinite(b).all():
         return False
-    if not np.isfinite(theirs).all():
-        return False
-    a, b = (x.reshape(len(x), -1).astype(float) for x in (ours, theirs))
     statistics = [(f(a, 1) - f(a, 1).mean(), f(b, 1) - f(b, 1).mean()) for f in (np.mean, np.std)]
-    if (measures.cosine(statistics) or 0) < _SAME_WEIGHTS:
+    return (measures.cosine(statistics) or 0) >= _SAME_WEIGHTS
+
+
+def _is_of_another_run(pair: Pair, channels_last: bool) -> bool:
+    """Whether the same weights gave another picture."""
+    if not _has_same_weights(pair, channels_last):
         return False
+    ours, theirs = _by_channel(pair, channels_last)
     axes = tuple(range(2, ours.ndim))[-2:]
     moved = (np.roll(theirs, by, axes) for by in product(_SHIFTS, repeat=len(axes)))
     return not any(_correlation(ours, x) > _CORRELATED for x in moved)
+
+
+def _by_channel(pair: Pair, channels_last: bool) -> list[Array]:
+    return [np.moveaxis(x, -1 if channels_last else 1, 0) for x in (pair.ours, pair.theirs)]
 
 
 def _correlation(ours: Array, theirs: Array) -> float:

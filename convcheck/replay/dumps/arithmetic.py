@@ -18,7 +18,10 @@ _FEWEST_CODES = 12  # that so many values are evenly spaced is no chance
 # A layer's own error, over its values (both as RMS), is near 2e-7 in float32, 3e-4 with the ten
 # bits of TF32 and fp16, and 2e-3 in bf16. These lie in between.
 _ABOVE_FP32, _ABOVE_FP16 = 3e-5, 1e-3
-_FEWEST_LAYERS = 3  # with fewer, one cannot tell a coarse device from a slight fault
+FEWEST_LAYERS = 3  # with fewer, one cannot tell a coarse device from a slight fault
+
+_FEWEST_CELLS = 8  # that chance would not put on a line
+_UNEXPLAINED = 0.03  # the share of an error that a line may leave; of noise it leaves most
 
 
 class Arithmetic(NamedTuple):
@@ -61,12 +64,24 @@ def _holding(tensor: Array) -> Arithmetic | None:
 
 def from_errors(errors: Sequence[float]) -> Arithmetic:
     """By the own errors of all the layers with weights. A device may use TF32 in only a few."""
-    if len(errors) < _FEWEST_LAYERS:
+    if len(errors) < FEWEST_LAYERS:
         return TF32 if max(errors, default=0) > _ABOVE_FP32 else FP32
     if np.quantile(errors, 0.25) > _ABOVE_FP16:
         return BF16
     coarse = sum(_ABOVE_FP32 < error < _ABOVE_FP16 for error in errors)
     return TF32 if coarse >= max(2, len(errors) / 5) else FP32
+
+
+def is_systematic(ours: Array, theirs: Array) -> bool:
+    """Whether a gain and an offset make one tensor of the other, as rounding never would."""
+    cells = np.isfinite(ours) & np.isfinite(theirs) & (ours != 0)
+    x = ours[cells][:_CELLS].astype(float)
+    errors = theirs[cells][:_CELLS] - x
+    if len(np.unique(x)) < _FEWEST_CELLS:
+        return False
+    rest = errors - np.polynomial.Polynomial.fit(x, errors, 1)(x)
+    # By medians, or the largest cell of a softmax would be the whole line.
+    return bool(np.median(np.abs(rest)) < _UNEXPLAINED * np.median(np.abs(errors)))
 
 
 def grid_of(tensor: Array) -> Clamp:

@@ -20,20 +20,22 @@ from convcheck.running.roles import Role
 _MOST_PAIRS = 96  # tried for one step as the place of a fault, and twice that in all
 
 
-def borne_out(matches: Matches) -> Pair | None:
+def borne_out(matches: Matches, depths: range) -> Pair | None:
     """A fault lies before a pair after which later layers agree."""
     rerun = matches.rerun()
-    tried = (matches.pair(step, like, rerun) for step, like in pairs_to_try(matches, FUSED))
+    tried = (matches.pair(step, like, rerun) for step, like in pairs_to_try(matches, depths))
     return next(
         (x for x in tried if not _is_activated(matches, x) and _is_supported(matches, x)), None
     )
 
 
-def pairs_to_try(matches: Matches, deepest: float) -> list[tuple[Step, Likeness]]:
+def pairs_to_try(matches: Matches, depths: range) -> list[tuple[Step, Likeness]]:
     """The likeliest first: the nearest layer, a name in common, the dump's layout, values."""
     rerun, found = matches.rerun(), []
     layouts = {x.alignment[:2] for x in matches.pairs.values()}
-    for step, depth in matches.ahead(deepest):
+    for step, depth in matches.ahead(depths[-1]):
+        if depth not in depths:
+            continue
         usual = (x for x in matches.candidates(step, rerun) if not x.alignment.swaps_axes)
         for like in islice(usual, _MOST_PAIRS) if step.computes or step in matches.outputs else ():
             shaped = len(like.tensor.shape) == 1 or like.alignment.keeps_axes(like.tensor.shape)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from convcheck.formats.dump.tensors import Tensor
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import Alignment, alignments
@@ -13,7 +15,7 @@ from convcheck.replay.dumps.catalogue import distance
 from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.pairing import Match, Pairing
 from convcheck.replay.rerun import Rerun
-from convcheck.replay.steps import Step, Steps
+from convcheck.replay.steps import Step, Steps, is_constant
 from convcheck.running.recording import Origin, Recording
 from convcheck.running.roles import Role
 
@@ -54,6 +56,9 @@ class DumpPairing(Pairing):
         match = super().match(step, target, rerun, alignment, judged=False)
         ours = rerun.value(step)
         if not judged or ours.shape != match.value.shape:
+            return match
+        # Any of many changes can drown a long block in NaN or in zeros.
+        if match.ours.depth > 1 and is_constant(np.nan_to_num(match.value, posinf=0, neginf=0)):
             return match
         # Judging is costly, and a hypothesis that comes no nearer than the source proves nothing.
         before = self._unchanged.value(step)

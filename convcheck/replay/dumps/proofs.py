@@ -45,13 +45,17 @@ def reproduces(matches: Matches, pair: Pair, judge: Judge) -> bool:
     return _is_provable(pair.block) and causes.prove_specific(suspect) is not None
 
 
-def in_next_layer(matches: Matches, within: Pair | None = None) -> tuple[Pair, Proof] | None:
+def in_next_layers(
+    matches: Matches, deepest: int, within: Pair | None
+) -> tuple[Pair, Proof] | None:
     """Try the causes on the layers just ahead, against any tensor that could be theirs."""
-    steps = [x for x, _ in matches.ahead(1) if not within or x in within.block.steps[:-1]]
+    steps = [x for x, _ in matches.ahead(deepest) if not within or x in within.block.steps[:-1]]
     if not steps:
         return None
     rerun = matches.rerun()
-    sized = (like.tensor for step, like in pairs_to_try(matches, 1) if step in steps)
+    sized = (
+        like.tensor for step, like in pairs_to_try(matches, range(deepest + 1)) if step in steps
+    )
     shown = [(x, matches.dump.read(x)) for x in islice(dict.fromkeys(sized), _MOST_TARGETS)]
     windows = (x for x in steps if x.role is Role.MIXES)
     shapes = dict.fromkeys(rerun.value(x).shape for x in windows)
@@ -66,7 +70,9 @@ def in_next_layer(matches: Matches, within: Pair | None = None) -> tuple[Pair, P
         return None
     feeders = dict.fromkeys(x for step in steps for x in whole_block(step, matches.anchors).feeders)
     pairing = DumpPairing(matches.judge, matches.anchors, list(feeders), shown)
-    suspect = Suspect(pairing, next(iter(pairing.targets)), rivals=list(pairing.targets))
+    suspect = Suspect(
+        pairing, next(iter(pairing.targets)), rivals=list(pairing.targets), layers=deepest
+    )
     proof = causes.prove_specific(suspect)
     # A device may show a layer before its bias, which it then adds.
     if proof is None or (within and proof.hypothesis.cause == "missing-bias"):

@@ -20,6 +20,8 @@ from convcheck.replay.suspect import Proof
 from convcheck.replay.walk import Fault
 from convcheck.running.roles import Role
 
+_FURTHER = range(FUSED + 1, 4 * FUSED)  # layers ahead, past a few faults with no tensor between
+
 
 class DumpReplay(Matches):
     """One comparison of a run with a dump. Making it does all the work."""
@@ -57,7 +59,7 @@ class DumpReplay(Matches):
         """False if nothing more of the dump can be placed."""
         if not self.left_over or not any(self.ahead(inf)):
             return False
-        if pair := locating.borne_out(self):
+        if pair := locating.borne_out(self, range(FUSED + 1)):
             self._diagnose(pair)
             return True
         # Or the dump leaves out many layers,
@@ -69,7 +71,7 @@ class DumpReplay(Matches):
         # or no layer follows that could agree. A proof then shows the place as well.
         if self._blame_next_layer():
             return True
-        if pair := locating.best_guess(self):
+        if pair := locating.borne_out(self, _FURTHER) or locating.best_guess(self):
             self._diagnose(pair)
         return pair is not None
 
@@ -84,10 +86,13 @@ class DumpReplay(Matches):
         return proofs.prove(self, pair) if self._proves else None
 
     def _blame_next_layer(self, within: Pair | None = None) -> bool:
-        found = proofs.in_next_layer(self, within) if self._proves else None
-        if found:
-            self._blame(*found)
-        return found is not None
+        """Within a long block also the one after it, as the dump may lack the first's tensor."""
+        depths = (1, FUSED) if within and within.block.depth > FUSED else (1,)
+        for deepest in depths if self._proves else ():
+            if found := proofs.in_next_layers(self, deepest, within):
+                self._blame(*found)
+                return True
+        return False
 
     def _blame(self, pair: Pair, proof: Proof | None) -> None:
         """Note a fault, and go on from the dump's tensor."""
