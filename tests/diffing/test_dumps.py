@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import planted_dumps
+import planted_nets
 import pytest
 from models import normal
 
@@ -306,3 +307,10 @@ def test_two_faults_with_every_second_tensor_missing():
         ("/c1/conv/Conv", "asymmetric-padding"),
         ("/up/Resize", "resize-mode"),
     ]
+
+
+def test_a_gates_result_is_not_taken_for_its_clipped_input():
+    source, x, tensors, _ = planted_dumps.case("detector", "int8", 6, [])
+    outputs = {y.name for y in planted_nets.case("detector", "int8", 6, [])[1].graph.output}
+    dump = {name: y for at, (name, y) in enumerate(tensors.items()) if at % 2 or name in outputs}
+    assert convcheck.diff(source, dump, data={"x": x}).equal

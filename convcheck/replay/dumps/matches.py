@@ -117,8 +117,8 @@ class Matches:
     def _belongs_later(self, pair: Pair, error: float, rerun: Rerun) -> bool:
         """Under noise, a tensor can pass for the one before its bias or its activation."""
         step = pair.step
-        while error and len(later := [*step.followers]) == 1 and later[0].role is not Role.MIXES:
-            step = later[0]
+        while error and (later := _only_follower(step)) and later.role is not Role.MIXES:
+            step = later
             if step.position > pair.step.position + FOLLOWED or pair.step in self.outputs:
                 break
             x = rerun.value(step)
@@ -140,3 +140,11 @@ class Matches:
                 like.alignment.apply(self.dump.read(like.tensor)), x, equal_nan=True
             ):
                 self.taken.add(like.tensor)
+
+
+def _only_follower(step: Step) -> Step | None:
+    """A gate, as in x * sigmoid(x), counts as one step."""
+    followers = sorted(step.followers, key=lambda x: x.position)
+    if len(followers) == 2 and set(followers[1].parents) == {step, followers[0]}:
+        return followers[1] if followers[0].role is not Role.MIXES else None
+    return followers[0] if len(followers) == 1 else None

@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from itertools import chain, islice, product
 from math import prod
 
+import numpy as np
+
 from convcheck.formats.dump.tensors import Tensor
 from convcheck.geometry import Ints
+from convcheck.onnx_graph.facts import Array
 from convcheck.replay import causes
 from convcheck.replay.blocks import Block, whole_block
+from convcheck.replay.dumps.catalogue import distance
 from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.dumps.locating import pairs_to_try
 from convcheck.replay.dumps.matches import Matches
@@ -19,6 +23,7 @@ from convcheck.replay.suspect import Proof, Suspect
 from convcheck.running.roles import Role
 
 _MOST_TARGETS = 24  # tensors that a cause may reproduce, where the place is not known
+_ROUNDED = 0.05  # the relative error of a layer, in 8 bits at worst
 _MOST_PROVED = 2**24  # cells of a deep block, times its layers: each hypothesis runs all of it
 
 
@@ -57,12 +62,13 @@ def in_next_layers(
         like.tensor for step, like in pairs_to_try(matches, range(deepest + 1)) if step in steps
     )
     shown = [(x, matches.dump.read(x)) for x in islice(dict.fromkeys(sized), _MOST_TARGETS)]
-    windows = (x for x in steps if x.role is Role.MIXES)
-    shapes = dict.fromkeys(rerun.value(x).shape for x in windows)
+    windows = [rerun.value(x) for x in steps if x.role is Role.MIXES]
+    shapes = dict.fromkeys(x.shape for x in windows)
     resized = (
         (tensor, matches.dump.read(tensor).reshape(shape))
         for tensor, ours in product(matches.left_over, shapes)
         for shape in _nearby_shapes(ours, tensor, matches.source.model.channels_last)
+        if not any(_is_padded(matches.dump.read(tensor), x) for x in windows)
     )
     shown = [*chain(shown, islice(resized, _MOST_TARGETS))]
     shown = [each for each in shown if not within or each[0] is not within.tensor]
@@ -103,6 +109,13 @@ def _is_provable(block: Block) -> bool:
     layers = sum(step.role is Role.MIXES for step in block.steps)
     work = layers * sum(step.value.size for step in block.steps)
     return block.depth <= FUSED or (layers <= _MOST_TARGETS and work <= _MOST_PROVED)
+
+
+def _is_padded(theirs: Array, ours: Array) -> bool:
+    """The zeros that a device adds for its next layer would pass for more windows of this one."""
+    if theirs.size <= ours.size or np.count_nonzero(theirs) != np.count_nonzero(ours):
+        return False
+    return distance(np.sort(ours[ours != 0]), np.sort(theirs[theirs != 0])) < _ROUNDED
 
 
 def _nearby_shapes(ours: Ints, tensor: Tensor, channels_last: bool) -> Iterator[Ints]:
