@@ -368,6 +368,16 @@ def test_classes_as_the_output_hide_no_fused_fault(fake):
     assert blamed(fake.check(net(nodes, 8, out=onnx.TensorProto.INT64))) == [(DRIFT, "conv")]
 
 
+@pytest.mark.parametrize(("by", "passed"), [(0.002, True), (0.05, False)])
+def test_a_few_quantised_scores_may_each_be_a_step_off(fake, by, passed):
+    nodes = [node("GlobalMaxPool", "x", "scores"), node("Sigmoid", "scores", "shares")]
+    nodes += [node("QuantizeLinear", "shares,step,zero", "codes")]
+    nodes += [node("DequantizeLinear", "codes,step,zero", "y")]
+    quantised = net(nodes, 8, constants={"step": np.float32(1 / 200), "zero": np.uint8(0)})
+    fake.does(wrong="Sigmoid", by=by)
+    assert fake.check(quantised).passed == passed
+
+
 def test_a_quantised_layer_is_run_between_its_quantisers(fake):
     def rounded(source, name):
         codes = node("QuantizeLinear", f"{source},step,zero", f"{name}_codes")

@@ -40,6 +40,8 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
     noise = shaker.noise
     from_values = flow.from_values(graph)
     ranked = {node.input(0) for node in graph.root.nodes if node.op in ("TopK", "ArgMax", "ArgMin")}
+    dequantising = (node for node in graph.root.nodes if node.op == "DequantizeLinear")
+    last = {*part.outputs, *(n.input(0) for n in dequantising if n.outputs[0] in part.outputs)}
 
     def shake(name: str, x: Array) -> Array:
         if name not in from_values or not isinstance(x, np.ndarray) or not x.size:
@@ -50,7 +52,10 @@ def shaken(part: Part, rounding: Rounding, seed: int) -> reference.Tensors:
         of_input = op.endswith("QuantizeLinear") and maker and maker.input(0) in part.inputs
         if x.dtype.kind in "iu" and op.startswith(("Q", "DynamicQ")) and not of_input:
             codes = np.iinfo(x.dtype)
-            moved = x + np.rint(SHAKE_IN_STEPS * noise(x.shape))
+            steps = np.rint(SHAKE_IN_STEPS * noise(x.shape))
+            if name in last:  # any cell may be a step off, and chance can spare all of a few
+                steps = np.where(steps == 0, np.where(x == codes.max, -1, 1), steps)
+            moved = x + steps
             return np.asarray(np.clip(moved, codes.min, codes.max), x.dtype)
         if x.dtype.kind != "f":
             return x
