@@ -136,14 +136,10 @@ def _in_toolchains(
 
 def _data_notes(samples: Samples, targets: Targets, confirmed: Confirmed) -> Iterator[str]:
     """What was done to the user's images, and what saw only the first samples."""
-    for name, steps in samples.preprocessing.items():
-        yield f"The images for '{name}' were {steps}."
-    if samples.count > samples.batch:
-        first = f"the first {samples.batch if samples.batch > 1 else 'one'} of {samples.count:,}"
-        if targets.toolchains:
-            yield f"Toolchains ran on {first} samples."
-        if any(each.confirmation.operands == "activations" for each in confirmed.findings):
-            yield f"Single layers were measured on {first} samples."
+    short_runs = ["Toolchains ran"] if targets.toolchains else []
+    if any(each.confirmation.operands == "activations" for each in confirmed.findings):
+        short_runs.append("Single layers were measured")
+    return samples.notes(*short_runs)
 
 
 def _notes(judgement: Judgement) -> Iterator[str]:

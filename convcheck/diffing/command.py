@@ -84,7 +84,7 @@ def diff(
         model = only.read(signature or only.signatures[0])
         asked = criteria(only, dump.label(tensors))
         return _with_modules(
-            diff_dump(model, tensors, given.first_sample(model), precision, asked), model
+            diff_dump(model, tensors, given.for_source(model), precision, asked), model
         )
     if precision:
         raise ConvcheckError("--precision goes with a dump; a model states its own")

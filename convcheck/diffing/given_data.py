@@ -12,7 +12,6 @@ from convcheck.errors import ConvcheckError
 from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes, fixed_sizes, match_shapes
 from convcheck.layers import Shapes, known
-from convcheck.onnx_graph.facts import Array
 from convcheck.results import Layout
 from convcheck.running import data_files
 from convcheck.running.data_files import Data, Named
@@ -81,11 +80,11 @@ class GivenData:
         """Of the inputs that have data, in either model."""
         return self.source.names | self.converted.names
 
-    def first_sample(self, model: Model) -> dict[str, Array]:
-        """The arrays for one run of the source by itself, by input name."""
+    def for_source(self, model: Model) -> Samples:
+        """Fitted to the source by itself, where the port is no model."""
         sizes = self._sizes(model)
         fed = _fed(model, sizes)._replace(image_shapes=lambda: {**usual_shapes(model), **sizes})
-        return self.source.fit(fed).first
+        return self.source.fit(fed)
 
     def _sizes(self, source: Model) -> Shapes:
         sizes = fixed_sizes(match_shapes(self.asked, source.inputs))

@@ -60,6 +60,14 @@ class Samples:
         """The arrays for the first run, by input name."""
         return next(self.batches()).arrays
 
+    def notes(self, *short_runs: str) -> Iterator[str]:
+        """What was done to the images, and what saw only the first run, as in "Toolchains ran"."""
+        for name, steps in self.preprocessing.items():
+            yield f"The images for '{name}' were {steps}."
+        first = self.batch if self.batch > 1 else "one"
+        for what in short_runs if self.count > self.batch else ():
+            yield f"{what} on the first {first} of {self.count:,} samples."
+
     def verify(self, progress: Progress | None) -> None:
         """Read what no run has, so that a bad file is refused whatever the model."""
         done = 0

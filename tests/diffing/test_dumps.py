@@ -91,6 +91,12 @@ def test_rknn_snapshots(tmp_path):
         assert causes(result) == [("/stem/pool/MaxPool", "zero-pad-max")]
 
 
+def test_of_many_samples_a_dump_is_held_to_the_first():
+    result = convcheck.diff(tiny(), POLYGRAPHY, data={"x": np.concatenate([RAMP, -RAMP, 2 * RAMP])})
+    assert result.equal
+    assert any("on the first one of 3 samples" in note for note in result.notes)
+
+
 def test_polygraphy_json():
     assert convcheck.diff(tiny(), POLYGRAPHY, data={"x": RAMP}).coverage.matched == 3
     result = convcheck.diff(tiny(pads="0, 0, 2, 2"), POLYGRAPHY, data={"x": RAMP})

@@ -20,12 +20,13 @@ from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Steps
 from convcheck.results import DiffResult
 from convcheck.running.noise import RELATIVE
+from convcheck.running.samples import Samples
 
 
 def diff_dump(
     source: Model,
     converted: dump.DumpSource,
-    data: Mapping[str, Array],
+    data: Samples,
     precision: str | None,
     criteria: Criteria,
 ) -> DiffResult:
@@ -34,7 +35,7 @@ def diff_dump(
         raise ConvcheckError(f"--precision: {unknown('precision', precision, arithmetic.BY_NAME)}")
     read, label = dump.read(converted), criteria.labels[1]
     catalogue = Catalogue(read.tensors)
-    fed, steps = _run_on_its_input(source, catalogue, data, criteria)
+    fed, steps = _run_on_its_input(source, catalogue, data.first, criteria)
     for name in criteria.skipped:
         if name not in steps.outputs:
             raise ConvcheckError(f"--skip-output: {unknown('output', name, steps.outputs)}")
@@ -52,6 +53,7 @@ def diff_dump(
             "The dump shows too few layers to tell TF32 from a slight fault. If the device computes"
             " in float32, the error is too large for rounding: pass --precision fp32."
         )
+    notes += data.notes("The dump was taken to be of a run")
     return replace(result, notes=(*source.notes, *read.notes, *fed.notes, *notes, *result.notes))
 
 
