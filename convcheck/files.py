@@ -9,6 +9,8 @@ from pathlib import Path
 
 from convcheck.errors import ConvcheckError, reason
 
+FilePath = str | os.PathLike[str]
+
 LFS_POINTER = "a Git LFS pointer, not the file itself; run `git lfs pull`"
 _LFS_HEAD = b"version https://git-lfs"
 # ir_version, then the tag of another of a ModelProto's fields.

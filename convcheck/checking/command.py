@@ -15,7 +15,8 @@ from convcheck.checking.judgement import Judgement, judge
 from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.targets import Targets
 from convcheck.errors import CannotRun, ConvcheckError, FailedMidway
-from convcheck.formats import FilePath, Source
+from convcheck.files import FilePath
+from convcheck.formats import Source
 from convcheck.input_shapes import AskedShapes, GivenShapes, fixed_sizes, match_shapes, parse_shapes
 from convcheck.layers import spell
 from convcheck.results import ModelResult

@@ -13,7 +13,8 @@ from convcheck.diffing.given_data import GivenData, SideOptions
 from convcheck.diffing.inputs_to_try import compare_on_enough_inputs
 from convcheck.diffing.sides import Side
 from convcheck.errors import ConvcheckError
-from convcheck.formats import FilePath, Source, dump
+from convcheck.files import FilePath
+from convcheck.formats import Source, dump
 from convcheck.formats.dump import DumpSource
 from convcheck.formats.model import Model
 from convcheck.input_shapes import GivenShapes, parse_shapes

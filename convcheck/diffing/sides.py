@@ -10,7 +10,8 @@ from pathlib import Path
 from convcheck import formats
 from convcheck.diffing.given_data import GivenData
 from convcheck.errors import ConvcheckError, about, unknown
-from convcheck.formats import FilePath, ReadOptions, Source
+from convcheck.files import FilePath
+from convcheck.formats import ReadOptions, Source
 from convcheck.formats.model import Model
 
 

@@ -16,10 +16,10 @@ from convcheck.checking import overridable
 from convcheck.checking.judgement import judge
 from convcheck.checking.targets import Targets
 from convcheck.errors import ConvcheckError
+from convcheck.files import FilePath
 from convcheck.fixing import destination, editing
 from convcheck.fixing.declared_shapes import resized
 from convcheck.fixing.proof import Original, Prover
-from convcheck.formats import FilePath
 from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes, GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph import saving

@@ -6,7 +6,7 @@ from onnx import ModelProto
 
 from convcheck import formats
 from convcheck.errors import ConvcheckError
-from convcheck.formats import FilePath
+from convcheck.files import FilePath
 from convcheck.input_shapes import GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph.explicit import explicit_editor
 from convcheck.sizes.choose import choose

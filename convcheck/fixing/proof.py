@@ -21,6 +21,7 @@ from convcheck.geometry import Framework, Kind, Windows
 from convcheck.layers import Shapes, Site, spell
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
+from convcheck.onnx_graph.nodes import RANDOM_OP_PREFIXES
 from convcheck.onnx_graph.rewrite import Goal, simplest_form
 from convcheck.results import Proof
 from convcheck.running import graph_run, inputs, measures, single_layer, stand_ins
@@ -31,7 +32,6 @@ from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.sweep import Sweep
 
 _LAYER_SIZES = 6  # at which a layer is proved alone
-_RANDOM_OPS = ("Random", "Multinomial", "Bernoulli")
 _MAGNIFIED = (
     "On the same input, each edited layer is within rounding of the original. The rest of the"
     " model magnifies that, as when a value falls to the other side of a quantisation step."
@@ -79,7 +79,7 @@ class Prover:
         sizes, target = self.judgement.sizes, self.judgement.targets.reader
         self._load_file()
         try:
-            if any(node.op.startswith(_RANDOM_OPS) for _, node in self.after.nodes.values()):
+            if any(node.op.startswith(RANDOM_OP_PREFIXES) for _, node in self.after.nodes.values()):
                 raise CannotRun("it draws random numbers")
             for shapes in _sizes_to_prove(sizes):
                 self.proofs.append(self._whole(shapes))

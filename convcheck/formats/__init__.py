@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from convcheck.errors import ConvcheckError
-from convcheck.files import first_bytes
+from convcheck.files import FilePath, first_bytes
 from convcheck.formats import foreign
 from convcheck.input_shapes import AskedShapes
 
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from convcheck.formats.model import Model
-
-FilePath = str | os.PathLike[str]
 
 
 class PyTorchObject(Protocol):

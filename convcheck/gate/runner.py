@@ -19,7 +19,8 @@ from convcheck.gate.settings import Ignore, Settings
 from convcheck.results import ModelResult, Run
 
 if TYPE_CHECKING:
-    from convcheck.formats import FilePath, Source
+    from convcheck.files import FilePath
+    from convcheck.formats import Source
     from convcheck.running.data_files import Data
     from convcheck.running.images import Numbers
     from convcheck.running.samples import Progress

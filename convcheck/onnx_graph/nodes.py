@@ -13,6 +13,9 @@ from convcheck import limits
 from convcheck.errors import ConvcheckError
 from convcheck.layers import Key
 
+RANDOM_OP_PREFIXES = ("Random", "Multinomial", "Bernoulli")
+SOFTMAX_OPS = ("Softmax", "LogSoftmax", "Hardmax")
+
 
 def opsets_of(model: ModelProto) -> dict[str, int]:
     """The model's opset for each domain; ONNX's own is ""."""

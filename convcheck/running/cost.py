@@ -13,7 +13,7 @@ from convcheck.geometry import Kind
 from convcheck.layers import Fact, Key, Trace, known
 from convcheck.onnx_graph.facts import size_in_bytes
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.onnx_graph.nodes import Node
+from convcheck.onnx_graph.nodes import SOFTMAX_OPS, Node
 from convcheck.onnx_graph.window_ops import WINDOW_OPS
 
 _POOL_COST = 32  # pools are not vectorised as convolutions are
@@ -25,7 +25,6 @@ _WRITE_STRAIGHT_TO_THEIR_OUTPUT = {
     *"Concat Slice Pad Reshape Transpose Identity".split(),
 }
 
-_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")  # transposed there and back, but on the last axis
 # As measured in onnxruntime 1.32, where most other operators need one copy or none.
 _NEED_TWO_COPIES = ("LRN", "Where", "GroupNormalization", "MeanVarianceNormalization")
 
@@ -47,7 +46,7 @@ def working_bytes(node: Node, operands: Sequence[Fact], output: Fact, rewritten:
 def _copies(node: Node, output: Fact) -> float:
     """How many tensors like its output a node makes on the way, in another layout or type."""
     shape = output.shape or ()
-    if node.op in _SOFTMAXES:
+    if node.op in SOFTMAX_OPS:  # transposed there and back, but on the last axis
         return 1 if node.attributes.get("axis", -1) in (-1, len(shape) - 1) else 2
     if node.op == "LRN" and len(shape) > 1 and isinstance(size := node.attributes.get("size"), int):
         return 2 + max(size - 1, 0) / (shape[1] or 1)  # its squares are padded along the channels

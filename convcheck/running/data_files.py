@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convcheck.errors import ConvcheckError, about
-from convcheck.files import first_bytes, named_path
+from convcheck.files import FilePath, first_bytes, named_path
 from convcheck.onnx_graph.facts import Array
 from convcheck.running import images
 
@@ -38,8 +38,7 @@ class Stored(NamedTuple):
 
 
 Content = Files | Stored
-FileName = str | os.PathLike[str]
-Data = Mapping[str, Array | FileName] | Iterable[FileName] | FileName
+Data = Mapping[str, Array | FilePath] | Iterable[FilePath] | FilePath
 Named = list[tuple[str, Content]]  # "" is the next input that has no data yet
 
 

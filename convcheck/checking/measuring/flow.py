@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.onnx_graph.nodes import Node, Scope
+from convcheck.onnx_graph.nodes import RANDOM_OP_PREFIXES, Node, Scope
 
 _READS_ONLY_SIZES = ("Shape", "Size")
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
 def following(root: Scope, starts: Iterable[str], not_through: Collection[str] = ()) -> set[str]:
@@ -34,7 +33,7 @@ def random_nodes(graph: OnnxGraph) -> list[Node]:
             training = scope.stored(node.input(2))
             return training is None or bool(graph.weights.read(training).any())
         inner = (each for body in node.bodies.values() for each in body.walk())
-        return node.op.startswith(_RANDOM) or any(draws(*each) for each in inner)
+        return node.op.startswith(RANDOM_OP_PREFIXES) or any(draws(*each) for each in inner)
 
     return [node for node in graph.root.nodes if draws(graph.root, node)]
 

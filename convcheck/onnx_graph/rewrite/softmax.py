@@ -8,14 +8,13 @@ from onnx import NodeProto, helper
 
 from convcheck.layers import Shape, known
 from convcheck.onnx_graph.builder import Builder, CannotWrite
-from convcheck.onnx_graph.nodes import Node
+from convcheck.onnx_graph.nodes import SOFTMAX_OPS, Node
 
-_OPS = ("Softmax", "LogSoftmax", "Hardmax")
 _ONE_AXIS_OPSET = 13
 
 
 def flattens(node: Node, opset: int) -> bool:
-    return node.op in _OPS and opset < _ONE_AXIS_OPSET
+    return node.op in SOFTMAX_OPS and opset < _ONE_AXIS_OPSET
 
 
 def write_flattened(
