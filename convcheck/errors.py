@@ -25,6 +25,14 @@ class FailedMidway(CannotRun):
     """The model loaded and then failed, which another input size might avoid."""
 
 
+class Crashed(ConvcheckError):
+    """The process that worked on a model died."""
+
+
+class Hung(ConvcheckError):
+    """The process that worked on a model showed no progress, and was stopped."""
+
+
 class NotInstalled(ConvcheckError):
     """A toolchain cannot be used at all, whatever the model."""
 

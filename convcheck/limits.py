@@ -17,6 +17,12 @@ DIFF_MEMORY = 2**32  # bytes for each model in `diff`, which keeps every tensor
 LAYER_CELLS = 2**22  # cells of a seeded operand
 MULTIPLICATIONS = 10**12  # in one run
 LOOP_SECONDS = 3.0  # for a model with a Loop, on top of the time that its layers need
+TFLITE_LOOP_SECONDS = 10.0  # for one with a WHILE, whose layers' time is not known
+TFLITE_LOOP_SECONDS_PER_MB = 1.0  # of its file, on top of that
+TENSORFLOW_LOOP_SECONDS = 120.0  # its first run also prepares the graph
+
+MEMORY_PER_JOB = 2 * MEMORY  # of the machine's, for each model or toolchain that works at once
+HANG_SECONDS = 300.0  # with no progress; a static check of the largest graph takes about 100
 
 TOOLCHAIN_START_SECONDS = 300.0  # to import one, from a cold disk
 JOB_SECONDS = 60.0  # for a toolchain to convert and run any model

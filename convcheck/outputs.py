@@ -49,6 +49,20 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.replace(final)
 
 
+def new_folder(parent: Path, name: str) -> Path:
+    """An empty one that is the caller's alone, even if other processes want the same name."""
+    with _writing(parent / name):
+        parent.mkdir(parents=True, exist_ok=True)
+        folder, taken = parent / name, 1
+        while True:
+            try:
+                folder.mkdir()
+                return folder
+            except FileExistsError:
+                taken += 1
+                folder = parent / f"{name}-{taken}"
+
+
 def write_text(path: Path, text: str) -> None:
     """Write a file whole or not at all, as UTF-8 with Unix line ends."""
     with replacing(path) as scratch:
@@ -67,17 +81,24 @@ def _writing(path: Path) -> Iterator[None]:
 @contextmanager
 def exiting_on_stop_signals() -> Iterator[None]:
     """Turn a signal that would end the process on the spot into an exit that cleans up."""
-
-    def stop(number: int, frame: FrameType | None) -> None:
-        raise SystemExit(128 + number)  # as a shell reports a signal
-
     taken = []
     if threading.current_thread() is threading.main_thread():  # no other may set a handler
         taken = [each for each in _STOP_SIGNALS if signal.getsignal(each) is signal.SIG_DFL]
     for number in taken:
-        signal.signal(number, stop)
+        signal.signal(number, _exit)
     try:
         yield
     finally:
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
+
+
+def forget_stop_signals() -> None:
+    """For a forked child, which has its parent's handlers and as yet nothing to clean up."""
+    for number in _STOP_SIGNALS:
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _exit(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)  # as a shell reports a signal

@@ -45,7 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
     from convcheck.errors import ConvcheckError
     from convcheck.gate.runner import Gate
     from convcheck.gate.settings import Settings
-    from convcheck.runtimes.workers.pool import Workers, interpreters
+    from convcheck.runtimes.workers.pool import interpreters
 
     option = config.option
     targets = tuple(option.convcheck_target) if option.convcheck_target else None
@@ -53,9 +53,11 @@ def pytest_configure(config: pytest.Config) -> None:
         targets=targets, static=option.convcheck_static, baseline=option.convcheck_baseline
     )
     try:
-        workers = Workers(interpreters(option.convcheck_python), option.convcheck_timeout)
-        config.add_cleanup(workers.close)
-        config.stash[_GATE] = Gate(flags=flags, options={"workers": workers})
+        python = interpreters(option.convcheck_python)
+        gate = config.stash[_GATE] = Gate(
+            flags=flags, python=python, timeout=option.convcheck_timeout
+        )
+        config.add_cleanup(gate.close)
     except ConvcheckError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import convcheck
-from convcheck.gate.runner import CheckOptions, Gate
+from convcheck.gate import checker
+from convcheck.gate.checker import CheckOptions
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import GivenShapes, parse_shapes
 from convcheck.reports import diff, text
@@ -39,7 +40,7 @@ def assert_portable(
         input_shapes=parse_shapes(input_shapes or {}),
         ignore=tuple(map(Ignore.parse, ignore)),
     )
-    result = Gate(options=options).check(model, settings)
+    result = settings.applied_to(checker.check(model, settings, options))
     if not result.passed:
         report = text.render(Run(models=(result,)))
         raise AssertionError(f"the model is not portable\n\n{report}")

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from models import SAMPLES
 from typer.testing import CliRunner
 
 from convcheck.cli.app import app
+from convcheck.isolation.children import Children
 
 
 class Outcome(NamedTuple):
@@ -31,10 +33,23 @@ class Outcome(NamedTuple):
         return self.json["models"][0]
 
 
+def map_in_this_process(children, items, listener, patience=None):
+    """In place of `Children.map`. A fork of this process would inherit TensorFlow's and PyTorch's
+    locks without their threads. tests/isolation/ and every subprocess use the real one."""
+    with children._service() as do:
+        return [copied(do(copied(item))) for item in items]
+
+
+def copied(value):
+    return pickle.loads(pickle.dumps(value))
+
+
 @pytest.fixture
 def cli():
     def invoke(*args):
-        result = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Children, "map", map_in_this_process)
+            result = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
         return Outcome(result.exit_code, result.stdout, result.stderr)
 
     return invoke

@@ -24,6 +24,7 @@ from convcheck.running import data_files
 from convcheck.running.images import Numbers, Preprocessing
 from convcheck.running.samples import Progress, Samples
 from convcheck.running.user_data import NO_IMAGES, Fed, UserData
+from convcheck.runtimes import loops
 from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
@@ -77,14 +78,16 @@ def check(
         if readers.toolchains:
             folder = None if reproducer is None else Path(reproducer)
             options = MeasureOptions(workers, formats.path_of(model), arrays, pictures, folder)
-            sizes, measured = _in_toolchains(sizes, asked, readers, options)
+            with loops.allowed(workers.timeout):
+                sizes, measured = _in_toolchains(sizes, asked, readers, options)
     judgement = judge(sizes, readers)
     if not readers.frameworks:  # what arithmetic fears for some runtime has been measured
         confirmed = Confirmed(judgement, findings=[])
     elif static or not loaded.layers:
         confirmed = Confirmed(judgement, findings=[each.finding for each in judgement.flags])
     else:
-        confirmed = confirm(judgement, asked, RunOptions(samples, pictures, progress))
+        with loops.allowed(workers.timeout):
+            confirmed = confirm(judgement, asked, RunOptions(samples, pictures, progress))
     if not static and all(each.samples == 1 for each in confirmed.drift):
         samples.verify(progress)
     judgement = confirmed.judgement

@@ -24,12 +24,13 @@ from convcheck.cli.options import (
     Timeout,
     Weights,
 )
-from convcheck.gate.runner import CheckOptions, Gate
+from convcheck.gate.checker import CheckOptions
+from convcheck.gate.runner import Gate
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import parse_options
 from convcheck.reports import Format, text
 from convcheck.reports.destination import protect_data
-from convcheck.runtimes.workers.pool import Workers, interpreters
+from convcheck.runtimes.workers.pool import interpreters
 
 
 class Level(StrEnum):
@@ -57,6 +58,16 @@ def check(
     weights: Weights = None,
     pythons: Pythons = None,
     timeout: Timeout = None,
+    jobs: Annotated[
+        int | None,
+        Option(
+            "--jobs",
+            "-j",
+            min=1,
+            metavar="N",
+            help="How many models or toolchains work at once.  [default: one for each core]",
+        ),
+    ] = None,
     reproducer: Annotated[
         Path | None, Option(metavar="DIR", help="Write a bug report for each toolchain fault.")
     ] = None,
@@ -92,7 +103,6 @@ def check(
         ignore=tuple(map(Ignore.parse, ignore or ())),
     )
     formats = {format, *(file.format for file in files)}
-    workers = Workers(interpreters(pythons), timeout)
     gate = Gate(
         flags=flags,
         config_file=config,
@@ -105,19 +115,20 @@ def check(
             max_samples=max_samples,
             weights=weights,
             pictures=Format.HTML in formats,
-            workers=workers,
             reproducer=reproducer,
         ),
         write_baseline=write_baseline,
+        python=interpreters(pythons),
+        timeout=timeout,
+        jobs=jobs,
     )
     models = gate.expand(paths)
     report_files.protect(files, [*models, weights, baseline, config], data or (), write_baseline)
     if write_baseline:
         protect_data(write_baseline, data or ())
 
-    with workers, terminal.progress(len(models)) as progress:
-        workers.on_job = progress.doing
-        run = gate.run(models, progress.starting, progress.samples)
+    with gate, terminal.progress(len(models)) as listener:
+        run = gate.run(models, listener)
 
     for model in run.models:
         if model.error is not None:

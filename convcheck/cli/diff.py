@@ -2,8 +2,9 @@
 
 import math
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, BadParameter, Option
@@ -24,8 +25,11 @@ from convcheck.cli.options import (
 )
 from convcheck.errors import ConvcheckError
 from convcheck.input_shapes import parse_options
+from convcheck.isolation import progress
+from convcheck.isolation.children import apart
 from convcheck.reports import diff as diff_report
 from convcheck.reports import diff_gate
+from convcheck.results import DiffResult
 
 
 class DiffFormat(StrEnum):
@@ -119,6 +123,10 @@ def diff(
     signature: Annotated[
         str | None, Option(metavar="NAME", help="Compare only this signature of a model.")
     ] = None,
+    timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="For a run of a model with a loop.  [default: by its size]"),
+    ] = None,
     format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
     output: Output = None,
     also: Also = None,
@@ -128,8 +136,9 @@ def diff(
     folders = [*(data or ()), *(converted_data or ()), str(converted)]
     report_files.protect(files, [source, converted, weights], folders)
     try:
-        with terminal.progress(1) as progress:
-            result = convcheck.diff(
+        with terminal.progress(1) as listener:
+            call = partial(
+                _diff,
                 source,
                 converted,
                 weights=weights,
@@ -150,8 +159,9 @@ def diff(
                 converted_mean=converted_mean,
                 converted_std=converted_std,
                 converted_bgr=converted_bgr,
-                progress=progress.samples,
+                timeout=timeout,
             )
+            result = apart(call, listener._replace(starting=lambda _: None))
     except ConvcheckError as error:
         failure = diff_gate.NotCompared(str(source), str(converted), str(error))
         for file in (file for file in files if file.format in diff_gate.FORMATS):
@@ -163,6 +173,12 @@ def diff(
         outputs.write_text(file.path, str(diff_report.render(result, file.format)))
     terminal.show(diff_report.summary(result) if output else diff_report.render(result, format))
     raise typer.Exit(0 if result.equal else 1)
+
+
+def _diff(source: Path, converted: Path, **options: Any) -> DiffResult:
+    """The child's part."""
+    result: DiffResult = convcheck.diff(source, converted, progress=progress.samples, **options)
+    return result
 
 
 def _parse_pairs(options: list[str]) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """`convcheck fix`."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,7 +13,9 @@ from convcheck.cli import terminal
 from convcheck.cli.options import InputShapes, Pythons, Timeout, Weights
 from convcheck.errors import ConvcheckError, about
 from convcheck.input_shapes import parse_options
+from convcheck.isolation.children import apart
 from convcheck.reports import fix as fix_report
+from convcheck.results import FixResult
 from convcheck.runtimes.workers.pool import Workers, interpreters
 
 
@@ -43,20 +47,32 @@ def fix(
     """Write a model that computes the same, in a form that every target gets right."""
     if output is None and not dry_run:
         raise ConvcheckError("fix needs -o OUT.onnx, or --dry-run")
-    shapes = parse_options(input_shapes or ())
-    with Workers(interpreters(pythons), timeout) as workers, terminal.progress(1) as progress:
-        progress.starting(model)
-        workers.on_job = progress.doing
-        with about(model):
-            result = convcheck.fix(
-                model,
-                output,
-                target=targets or (),
-                weights=weights,
-                input_shapes=shapes,
-                dry_run=dry_run,
-                workers=workers,
-                data=data or (),
-            )
+    call = partial(
+        _fix,
+        interpreters(pythons),
+        timeout,
+        targets or (),
+        model,
+        output=output,
+        weights=weights,
+        input_shapes=parse_options(input_shapes or ()),
+        dry_run=dry_run,
+        data=data or (),
+    )
+    with terminal.progress(1) as listener, about(model):
+        result = apart(call, listener._replace(starting=lambda _: listener.starting(model)))
     terminal.show(fix_report.render(result))
     raise typer.Exit(0 if result.passed else 1)
+
+
+def _fix(
+    python: Mapping[str, str],
+    timeout: float | None,
+    targets: Sequence[str],
+    model: Path,
+    **options: Any,
+) -> FixResult:
+    """The child's part."""
+    with Workers(python, timeout) as workers:
+        result: FixResult = convcheck.fix(model, target=targets, workers=workers, **options)
+    return result

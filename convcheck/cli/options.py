@@ -24,7 +24,7 @@ Pythons = Annotated[
 ]
 Timeout = Annotated[
     float | None,
-    Option(metavar="SECONDS", help="For one conversion and run.  [default: by the model's size]"),
+    Option(metavar="SECONDS", help="When a step counts as hung.  [default: by the model's size]"),
 ]
 Targets = Annotated[
     list[str] | None,

@@ -1,6 +1,7 @@
 """`convcheck shapes`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,12 +13,15 @@ from convcheck.cli import terminal
 from convcheck.cli.options import InputShapes, PlainFormat, Targets, Weights
 from convcheck.errors import ConvcheckError, about
 from convcheck.frameworks import BUILT_IN
-from convcheck.gate.runner import CheckOptions, Gate
+from convcheck.gate import checker
+from convcheck.gate.checker import CheckOptions
+from convcheck.gate.runner import Gate
 from convcheck.gate.settings import Settings
 from convcheck.input_shapes import parse_options
+from convcheck.isolation.children import apart
 from convcheck.reports import Format
 from convcheck.reports import shapes as shapes_report
-from convcheck.results import Run
+from convcheck.results import ModelResult, Run
 
 
 def shapes(
@@ -37,13 +41,19 @@ def shapes(
         static=True,
         input_shapes=parse_options(input_shapes or ()),
     )
-    gate = Gate(flags=flags, options=CheckOptions(weights=weights))
-    settings = replace(gate.settings(model), ignore=())
+    settings = Gate(flags=flags).settings(model)
     with about(model):
-        result = gate.check(model, settings)
-        if any(layer.output_shape is None or None in layer.output_shape for layer in result.layers):
-            result = gate.check(model, replace(settings, static=False))  # a run may show the rest
+        result = apart(partial(_with_every_size, model, settings, CheckOptions(weights=weights)))
+    result = replace(settings, ignore=()).applied_to(result)
     if format is PlainFormat.TEXT:
         terminal.show(shapes_report.render(result))
     else:
         terminal.show(reports.render(Run(models=(result,)), Format.JSON))
+
+
+def _with_every_size(model: Path, settings: Settings, options: CheckOptions) -> ModelResult:
+    """Static, unless only a run can show some layer's size."""
+    result = checker.check(model, settings, options)
+    if any(layer.output_shape is None or None in layer.output_shape for layer in result.layers):
+        return checker.check(model, replace(settings, static=False), options)
+    return result

@@ -9,9 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
 
+from convcheck.isolation.progress import Listener
 from convcheck.reports.page import Page
 from convcheck.reports.phrases import printable
 
@@ -58,14 +57,6 @@ def complain(message: str) -> None:
     print(f"convcheck: error: {printable(message)}", file=sys.stderr)
 
 
-class Progress(NamedTuple):
-    """What moves a progress bar."""
-
-    starting: Callable[[Path], None] = lambda path: None  # the next model
-    doing: Callable[[str], None] = lambda step: None  # something slow within it
-    samples: Callable[[int, int], None] = lambda done, total: None
-
-
 def _counted(done: int, total: int) -> str:
     return f"{done:,} of {total:,} samples"
 
@@ -83,10 +74,10 @@ def _sample_lines() -> Callable[[int, int], None]:
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Progress]:
+def progress(total: int) -> Iterator[Listener]:
     """A bar over so many models, if standard error is a terminal; else a line now and then."""
     if not sys.stderr.isatty():
-        yield Progress(samples=_sample_lines())
+        yield Listener(samples=_sample_lines())
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
@@ -111,7 +102,7 @@ def progress(total: int) -> Iterator[Progress]:
     timer = threading.Timer(_SECONDS_BEFORE_PROGRESS, bar.start)
     timer.start()
     try:
-        yield Progress(
+        yield Listener(
             lambda path: bar.update(task, advance=1, description=printable(path.name), step=""),
             lambda step: bar.update(task, step=printable(step)),
             samples,

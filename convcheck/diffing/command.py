@@ -22,6 +22,7 @@ from convcheck.results import DiffResult, Layout
 from convcheck.running.data_files import Data
 from convcheck.running.images import Numbers
 from convcheck.running.samples import Progress
+from convcheck.runtimes import loops
 
 
 def diff(
@@ -46,6 +47,7 @@ def diff(
     converted_mean: Numbers | None = None,
     converted_std: Numbers | None = None,
     converted_bgr: bool | None = None,
+    timeout: float | None = None,
     progress: Progress | None = None,
 ) -> DiffResult:
     """Whether a port computes what its source does; if not, every layer at fault, and why.
@@ -56,7 +58,8 @@ def diff(
     is under `min_cosine` fails. Images become (pixel - `mean`) / `std`, and the `converted_`
     arguments are for a port that expects other values. `progress` is told how many samples are
     done, and of how many. `converted` may be a dump of tensors, whose `precision` is inferred
-    unless it is given. Raises ConvcheckError if nothing could be compared.
+    unless it is given. `timeout` is the seconds that one run of a model with a loop may take.
+    Raises ConvcheckError if nothing could be compared.
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise ConvcheckError(f"--tolerance is a number from 0 up, not {tolerance}")
@@ -84,9 +87,9 @@ def diff(
         (only,), tensors = sides.opened([source], weights, given), cast("DumpSource", converted)
         model = only.read(signature or only.signatures[0])
         asked = criteria(only, dump.label(tensors))
-        return _with_modules(
-            diff_dump(model, tensors, given.for_source(model), precision, asked), model
-        )
+        with loops.allowed(timeout):
+            result = diff_dump(model, tensors, given.for_source(model), precision, asked)
+        return _with_modules(result, model)
     if precision:
         raise ConvcheckError("--precision goes with a dump; a model states its own")
     ours, theirs = sides.opened([source, cast("Source", converted)], weights, given)
@@ -98,7 +101,8 @@ def diff(
         result = compare_on_enough_inputs(fitted, criteria(ours, theirs.label), progress)
         return _with_modules(result, first, second)
 
-    return signatures.compare_all(ours.signatures, theirs.signatures, signature, compare)
+    with loops.allowed(timeout):
+        return signatures.compare_all(ours.signatures, theirs.signatures, signature, compare)
 
 
 def _with_modules(result: DiffResult, source: Model, port: Model | None = None) -> DiffResult:

@@ -26,6 +26,7 @@ from convcheck.onnx_graph import saving
 from convcheck.results import FixResult
 from convcheck.running import data_files
 from convcheck.running.user_data import Fed, UserData
+from convcheck.runtimes import loops
 from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
@@ -55,6 +56,7 @@ def fix(
     targets = Targets.from_names([target] if isinstance(target, str) else target or ["tensorflow"])
     with ExitStack() as scratch:
         workers = workers or scratch.enter_context(Workers())
+        scratch.enter_context(loops.allowed(workers.timeout))
         for toolchain in targets.toolchains:
             workers.start(toolchain)
         asked = parse_shapes(input_shapes or {})

@@ -2,47 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import Self
 
-import convcheck
+from convcheck import limits
 from convcheck.checking.targets import Targets
-from convcheck.errors import ConvcheckError, NotInstalled, reason
-from convcheck.formats import CHECKED_SUFFIXES
-from convcheck.gate import baseline, config
+from convcheck.errors import ConvcheckError
+from convcheck.gate import baseline, checker, config
+from convcheck.gate.checker import CheckOptions, Task
 from convcheck.gate.config import Config
 from convcheck.gate.scan import models_in
 from convcheck.gate.settings import Ignore, Settings
+from convcheck.isolation.children import Children
+from convcheck.isolation.progress import Listener
 from convcheck.results import ModelResult, Run
-
-if TYPE_CHECKING:
-    from convcheck.files import FilePath
-    from convcheck.formats import Source
-    from convcheck.running.data_files import Data
-    from convcheck.running.images import Numbers
-    from convcheck.running.samples import Progress
-    from convcheck.runtimes.workers.pool import Workers
-
-
-class CheckOptions(TypedDict, total=False):
-    """The arguments of `convcheck.check` that no configuration file can set."""
-
-    data: Data
-    weights: FilePath | None
-    pictures: bool
-    workers: Workers | None
-    reproducer: FilePath | None
-    mean: Numbers | None
-    std: Numbers | None
-    bgr: bool
-    max_samples: int | None
+from convcheck.runtimes.workers.pool import Workers
 
 
 class Gate:
-    """Checks models under the user's flags and configuration, and remembers the files it read."""
+    """Checks models under the user's flags and configuration, and remembers the files it read.
+
+    The checks run in child processes, which stay from one `run` to the next. Use it in a `with`
+    block, whose end stops them.
+    """
 
     def __init__(
         self,
@@ -52,6 +36,9 @@ class Gate:
         isolated: bool = False,  # use no configuration file
         options: CheckOptions | None = None,
         write_baseline: Path | None = None,
+        python: Mapping[str, str] | None = None,  # as for Workers
+        timeout: float | None = None,
+        jobs: int | None = None,  # how many models or toolchains work at once
     ) -> None:
         self._flags = flags or Settings()
         self._config_file = config_file
@@ -63,6 +50,19 @@ class Gate:
         self._config_in = cache(self._find_config)
         self._ignore_matched: dict[Ignore, bool] = {}  # over every model checked so far
         Targets.from_names(self._flags.targets or ())  # refuses an unknown name
+        self._workers = Workers(python, timeout)  # only for its settings: each child has its own
+        self._children = Children(
+            partial(checker.service, self._options, python or {}, timeout), jobs
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._children.close()
 
     def settings(self, path: Path) -> Settings:
         """The flags, laid over a model's configuration."""
@@ -84,51 +84,12 @@ class Gate:
             found += included or [path]
         return list(dict.fromkeys(found))
 
-    def check(
-        self, source: Source, settings: Settings, progress: Progress | None = None
-    ) -> ModelResult:
-        """Check one model, with its ignores but with no baseline."""
-        result: ModelResult = convcheck.check(
-            source,
-            targets=settings.targets or (),
-            static=bool(settings.static),
-            input_shapes=settings.input_shapes,
-            progress=progress,
-            **self._options,
-        )
-        for ignore in settings.ignore:
-            self._ignore_matched.setdefault(ignore, False)
-        kept, ignored = [], []
-        for finding in result.findings:
-            covering = [ignore for ignore in settings.ignore if ignore.covers(finding)]
-            for ignore in covering:
-                self._ignore_matched[ignore] = True
-            if covering:
-                ignored.append(replace(finding, ignored_because=covering[-1].reason or None))
-            else:
-                kept.append(finding)
-        return replace(
-            result,
-            findings=tuple(kept),
-            ignored=tuple(ignored),
-            fail_on=settings.fail_on or "error",
-        )
-
-    def run(
-        self,
-        paths: Sequence[Path],
-        starting: Callable[[Path], None] = lambda path: None,
-        progress: Progress | None = None,
-    ) -> Run:
-        """Check every model, and apply or write the baseline. `starting` is called before each."""
+    def run(self, paths: Sequence[Path], listener: Listener | None = None) -> Run:
+        """Check every model, and apply or write the baseline."""
         # A bad configuration or baseline stops everything, before any time is spent.
-        all_settings = [self.settings(path) for path in paths]
-        baselines = [self._baseline_to_read(settings) for settings in all_settings]
-        self._start_toolchains(all_settings)
-        results = []
-        for path, settings in zip(paths, all_settings, strict=True):
-            starting(path)
-            results.append(self._check_or_record_error(path, settings, progress))
+        tasks = [Task(path, self.settings(path)) for path in paths]
+        baselines = [self._baseline_to_read(task.settings) for task in tasks]
+        results = self._check_all(tasks, listener or Listener())
         notes = self._unmatched_ignores() + self._unmatched_globs(paths)
         if self._write_baseline:
             baselines = [baseline.write(self._write_baseline, results)] * len(results)
@@ -139,15 +100,37 @@ class Gate:
         )
         return Run(models=models, notes=tuple(notes))
 
-    def _start_toolchains(self, all_settings: Sequence[Settings]) -> None:
-        """They are imported while onnx is. Also refuses options that the targets cannot honour."""
-        workers, reproducer = self._options.get("workers"), self._options.get("reproducer")
-        for names, static in dict.fromkeys((x.targets or (), bool(x.static)) for x in all_settings):
-            targets = Targets.from_names(names)
-            targets.refuse_unsuited(static=static, reproducer=reproducer is not None)
+    def _check_all(self, tasks: Sequence[Task], listener: Listener) -> list[ModelResult]:
+        timeout = self._workers.timeout
+        patience = timeout or limits.HANG_SECONDS
+        if self._has_toolchains(tasks):  # then the timeout is for their jobs, which may be short
+            patience = max(patience, limits.HANG_SECONDS)
+        by_path = listener._replace(starting=lambda task: listener.starting(task.path))
+        results = []
+        for task, result in zip(tasks, self._children.map(tasks, by_path, patience), strict=True):
+            if isinstance(result, ConvcheckError):
+                result = ModelResult(path=str(task.path), error=str(result))
+            if result.error is None:
+                self._note_matches(task.settings.ignore, result)
+                result = task.settings.applied_to(result)
+            results.append(result)
+        return results
+
+    def _has_toolchains(self, tasks: Sequence[Task]) -> bool:
+        """Also refuses options that the targets cannot honour, and a Python that is not there."""
+        found, reproducer = False, self._options.get("reproducer") is not None
+        for names, static in dict.fromkeys((x.targets, x.static) for _, x in tasks):
+            targets = Targets.from_names(names or ())
+            targets.refuse_unsuited(static=bool(static), reproducer=reproducer)
             for toolchain in targets.toolchains:
-                if workers:
-                    workers.start(toolchain)
+                self._workers.interpreter(toolchain)
+                found = True
+        return found
+
+    def _note_matches(self, ignores: Iterable[Ignore], result: ModelResult) -> None:
+        for ignore in ignores:
+            matched = self._ignore_matched.get(ignore) or any(map(ignore.covers, result.findings))
+            self._ignore_matched[ignore] = matched
 
     def _find_config(self, folder: Path) -> Config:
         """The configuration that the flags choose, else the nearest to this folder or the cwd."""
@@ -167,20 +150,6 @@ class Gate:
         if self._write_baseline or not settings.baseline:
             return None
         return self._load_baseline(settings.baseline)
-
-    def _check_or_record_error(
-        self, path: Path, settings: Settings, progress: Progress | None
-    ) -> ModelResult:
-        try:
-            if path.is_dir():
-                raise ConvcheckError(
-                    f"the folder holds no model to check ({', '.join(CHECKED_SUFFIXES)})"
-                )
-            return self.check(path, settings, progress)
-        except NotInstalled:
-            raise
-        except Exception as error:  # one bad file must not cost the others their check
-            return ModelResult(path=str(path), error=reason(error))
 
     def _unmatched_ignores(self) -> list[str]:
         """A note for each ignore that has matched no finding."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from convcheck.errors import unknown
 from convcheck.input_shapes import AskedShapes
-from convcheck.results import Finding, Severity
+from convcheck.results import Finding, ModelResult, Severity
 from convcheck.rules import RULES
 
 
@@ -59,6 +59,18 @@ class Settings:
             baseline=base.baseline if self.baseline is None else self.baseline,
             input_shapes=_shapes_over(self.input_shapes, base.input_shapes),
             ignore=base.ignore + self.ignore,
+        )
+
+    def applied_to(self, result: ModelResult) -> ModelResult:
+        """With the ignored findings set aside, and the severity that fails it."""
+        kept, ignored = [], []
+        for finding in result.findings:
+            if covering := [ignore for ignore in self.ignore if ignore.covers(finding)]:
+                ignored.append(replace(finding, ignored_because=covering[-1].reason or None))
+            else:
+                kept.append(finding)
+        return replace(
+            result, findings=tuple(kept), ignored=tuple(ignored), fail_on=self.fail_on or "error"
         )
 
 

@@ -10,11 +10,13 @@ from onnx import TensorProto
 from convcheck import limits
 from convcheck.errors import CannotRun, OverBudget
 from convcheck.geometry import Kind
+from convcheck.isolation import progress
 from convcheck.layers import Fact, Key, Trace, known
 from convcheck.onnx_graph.facts import size_in_bytes
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import SOFTMAX_OPS, Node
 from convcheck.onnx_graph.window_ops import WINDOW_OPS
+from convcheck.runtimes import loops
 
 _POOL_COST = 32  # pools are not vectorised as convolutions are
 _SUBGRAPH_TENSORS = 4  # alive at once in a subgraph: operands, an output and working space
@@ -126,5 +128,7 @@ def seconds_allowed(graph: OnnxGraph, trace: Trace) -> float | None:
             f"it takes about {work:.0e} multiplications,"
             f" over the budget of {limits.MULTIPLICATIONS:.0e}"
         )
-    loops = any(node.op == "Loop" for _, node in graph.nodes.values())
-    return limits.LOOP_SECONDS + work / _SLOWEST_RATE if loops else None
+    progress.alive(busy_for=work / _SLOWEST_RATE)
+    if any(node.op == "Loop" for _, node in graph.nodes.values()):
+        return loops.seconds(limits.LOOP_SECONDS + work / _SLOWEST_RATE)
+    return None

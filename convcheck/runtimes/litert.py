@@ -5,12 +5,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convcheck.errors import CannotRun, ConvcheckError, missing_library, one_line
+from convcheck import limits
+from convcheck.errors import CannotRun, ConvcheckError, Crashed, Hung, missing_library, one_line
+from convcheck.isolation import progress
+from convcheck.isolation.children import apart
+from convcheck.runtimes import loops
 
 try:
     import flatbuffers
@@ -26,9 +31,15 @@ class Interpreter:
     """One subgraph of a file, loaded in LiteRT. Tensors go by their positions in it."""
 
     def __init__(
-        self, model: Path | bytes, subgraph: int = 0, *, keep_tensors: bool = False
+        self,
+        model: Path | bytes,
+        subgraph: int = 0,
+        *,
+        keep_tensors: bool = False,
+        may_loop: bool = False,
     ) -> None:
         """The file is verified here, so that nothing later reads outside it."""
+        self._model, self._may_loop = model, may_loop
         try:
             with warnings.catch_warnings(action="ignore"):
                 self._owner = _library.Interpreter(
@@ -53,11 +64,27 @@ class Interpreter:
             self._native.AllocateTensors(self._subgraph)
 
     def run(self, feeds: Mapping[int, Any]) -> None:
+        if self._may_loop:
+            self._rehearse(feeds)
         self.resize({index: array.shape for index, array in feeds.items()})
         with _refusals():
             for index, array in feeds.items():
                 self._native.SetTensor(index, array, self._subgraph)
             self._native.Invoke(self._subgraph)
+
+    def _rehearse(self, feeds: Mapping[int, Any]) -> None:
+        """LiteRT cannot be made to leave a loop, so a child goes first, which can be stopped."""
+        model = self._model
+        megabytes = (model.stat().st_size if isinstance(model, Path) else len(model)) / 2**20
+        usual = limits.TFLITE_LOOP_SECONDS + limits.TFLITE_LOOP_SECONDS_PER_MB * megabytes
+        seconds = loops.seconds(usual)
+        progress.alive(busy_for=2 * seconds)
+        try:
+            apart(partial(_run_once, model, self._subgraph, feeds), patience=seconds)
+        except Hung:
+            raise loops.still_running(seconds) from None
+        except Crashed as error:
+            raise CannotRun(str(error)) from None
 
     def shape(self, index: int) -> tuple[int, ...] | None:
         try:
@@ -71,6 +98,10 @@ class Interpreter:
             return self._native.GetTensor(index, self._subgraph)
         except ValueError:
             return None
+
+
+def _run_once(model: Path | bytes, subgraph: int, feeds: Mapping[int, Any]) -> None:
+    Interpreter(model, subgraph).run(feeds)
 
 
 def pack(model: Any) -> bytes:

@@ -16,6 +16,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from convcheck.errors import CannotRun, FailedMidway
+from convcheck.isolation import machine, progress
+from convcheck.runtimes import loops
 
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)? )?"
@@ -60,7 +62,7 @@ class Session:
         # the end, which keeps every tensor alive until then.
         options.execution_order = library.ExecutionOrder.PRIORITY_BASED
         options.log_severity_level = 4
-        options.intra_op_num_threads = int(small)
+        options.intra_op_num_threads = 1 if small else machine.threads()
         # Each session runs once or twice, so nothing that pays off over many runs is worth memory.
         # An arena lasts as long as any output of its session.
         options.enable_cpu_mem_arena, options.enable_mem_pattern = long, False
@@ -89,6 +91,7 @@ class Session:
 
     def run(self, feeds: Mapping[str, Any], seconds: float | None = None) -> dict[str, Any]:
         """Every output by name. Raises CannotRun, as it does once `seconds` have passed."""
+        progress.alive(busy_for=seconds or 0)
         options = _library().RunOptions()
         options.log_severity_level = 4
         # Only when needed: a thread's finaliser would swallow a Ctrl-C that came during the run.
@@ -104,8 +107,8 @@ class Session:
             else:
                 values = self._session.run(self._outputs, dict(feeds), options)
         except Exception as error:
-            if options.terminate:
-                raise CannotRun(f"it was still running after {seconds:.0f} s") from None
+            if seconds and options.terminate:
+                raise loops.still_running(seconds) from None
             raise FailedMidway(_refusal(error)) from None
         finally:
             if timer:

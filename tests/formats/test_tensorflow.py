@@ -155,11 +155,10 @@ def test_a_loop_is_compared_by_its_result(tf, frozen, either_control_flow):
     assert cause(convcheck.diff(looping(conv, 2), looping(shifted, 2))) == "asymmetric-padding"
 
 
-def test_an_endless_loop_is_stopped(tf, frozen, either_control_flow, monkeypatch):
-    monkeypatch.setattr("convcheck.runtimes.tensorflow.running.LOOP_SECONDS", 0.3)
+def test_an_endless_loop_is_stopped(tf, frozen, either_control_flow):
     path = frozen(lambda x: tf.while_loop(lambda y: tf.size(y) > 0, lambda y: [-y], [x])[0])
     with pytest.raises(ConvcheckError, match="still running"):
-        convcheck.diff(path, path)
+        convcheck.diff(path, path, timeout=0.3)
 
 
 def save_module(path, function, **more):

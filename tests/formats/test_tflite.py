@@ -198,3 +198,30 @@ def test_corpus_model(path):
     shapes = [[n.output, list(n.input_shape), list(n.output_shape)] for n in result.layers]
     assert shapes == [[n["output"], n["input_shape"], n["output_shape"]] for n in recorded["nodes"]]
     assert all(f.confirmation.status == "confirmed" for f in result.findings if f.ported)
+
+
+def looping(path, turns):
+    """A convolution after a loop, which never ends if `turns` is negative."""
+    tf = tensorflow()
+
+    def net(x):
+        _, y = tf.while_loop(lambda i, _: i != turns, lambda i, y: ((i + 1) % 100, -y), (0, x))
+        return tf.nn.conv2d(y, normal(3, 3, 2, 4), 2, "SAME")
+
+    return write_tflite(path, net, [1, 8, 8, 2])
+
+
+def test_a_loop_that_ends_is_run(tmp_path):
+    twice, thrice = (looping(tmp_path / f"{turns}.tflite", turns) for turns in (2, 3))
+    (finding,) = convcheck.check(twice, targets=["caffe"]).findings
+    assert finding.confirmation.operands == "activations"
+    assert convcheck.diff(twice, twice).equal and not convcheck.diff(twice, thrice).equal
+
+
+def test_an_endless_loop_is_stopped(tmp_path, cli):
+    endless = looping(tmp_path / "endless.tflite", -1)
+    with pytest.raises(convcheck.ConvcheckError, match=r"still running after 0\.5 s"):
+        convcheck.diff(endless, endless, timeout=0.5)
+    command = [sys.executable, "-m", "convcheck", endless, "--target=caffe", "--timeout=2"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "its loop was still running" in done.stdout

@@ -84,8 +84,8 @@ class Fake:
 
     def serve(self, monkeypatch, command="check"):
         """Have a command use these workers, whatever its --python and --timeout."""
-        module = __import__(f"convcheck.cli.{command}", fromlist=["Workers"])
-        monkeypatch.setattr(module, "Workers", lambda *options: self.workers)
+        module = {"check": "gate.checker", "fix": "cli.fix"}[command]
+        monkeypatch.setattr(f"convcheck.{module}.Workers", lambda *options: self.workers)
 
     def log(self, name="jobs"):
         """What the adapters have noted in this test: "jobs", "started" or "hung"."""

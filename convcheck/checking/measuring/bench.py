@@ -16,6 +16,7 @@ from convcheck.checking.measuring.agreement import Agreement
 from convcheck.checking.measuring.parts import Part, empty_like, side_by_side
 from convcheck.checking.measuring.shaking import Rounding
 from convcheck.errors import NotInstalled
+from convcheck.isolation import progress
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.weights import Weights
@@ -144,7 +145,7 @@ class Bench:
         """How it ended and its outputs, not yet judged."""
 
         def write(folder: Path) -> None:
-            self.workers.on_job(f"{self.toolchain.title}: {what}")
+            progress.doing(f"{self.toolchain.title}: {what}")
             part.save(folder / "model.onnx")
             for at, name in enumerate(part.inputs):
                 np.save(folder / f"in{at}.npy", np.asarray(part.values[name], order="C"))

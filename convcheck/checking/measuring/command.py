@@ -20,7 +20,6 @@ from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
 from convcheck.runtimes.toolchains import Toolchain
-from convcheck.runtimes.workers.pool import AT_ONCE
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.covering import covering
 
@@ -37,8 +36,9 @@ def measure(sizes: AllSizes, toolchains: Sequence[Toolchain], options: MeasureOp
     found: dict[Bench, list[list[Finding]]] = {bench: [] for bench in benches}  # at each size
     for shapes in all_shapes:
         exported = Exported(sizes.model, shapes, options.path)
-        if len(exported.graph.root.nodes) > 1:
-            options.workers.start(toolchains[0], AT_ONCE // len(toolchains))
+        if len(exported.graph.root.nodes) > 1 and options.workers.at_once >= 2 * len(toolchains):
+            for toolchain in toolchains:  # one worker for the whole model, and one for its layers
+                options.workers.start(toolchain, 2)
         try:
             with exported.subject(options.workers, options.data, all_shapes) as subject:
                 for search in options.workers.map(partial(Search, subject=subject), benches):

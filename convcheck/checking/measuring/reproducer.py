@@ -48,9 +48,7 @@ class Reproducers:
     def _save(self, bench: Bench, trial: Trial, finding: Finding) -> Path:
         stem = re.sub(r"\W+", "_", finding.layer, flags=re.ASCII).strip("_")[-_LONGEST_NAME:]
         name = f"{re.sub(r'[^A-Za-z0-9]+', '_', bench.toolchain.name)}-{stem or finding.op}"
-        names = (name if n == 1 else f"{name}-{n}" for n in range(1, 2**31))
-        folder = next(path for each in names if not (path := self._folder / each).exists())
-        part = trial.part
+        folder, part = outputs.new_folder(self._folder, name), trial.part
         with outputs.replacing(folder / "reproduce.py") as script:
             script.write_text(_script(bench, trial), "utf-8")
             part.save(script.with_name("model.onnx"))

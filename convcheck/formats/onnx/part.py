@@ -14,6 +14,7 @@ from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, graphs_in, tensors_in
 from convcheck.running.recording import Recording, as_numbers, is_numbers
+from convcheck.runtimes import loops
 from convcheck.runtimes.onnxruntime import Session
 
 _LOOP_ALLOWANCE = 20  # times what `check` gives a loop, as other values may keep it going for ever
@@ -60,5 +61,6 @@ def run(graph: OnnxGraph, tensor: str, values: Mapping[str, Array], recording: R
         graph.weights.embed(stored)
     for each in graphs_in(model.graph):
         each.ClearField("value_info")
-    seconds = _LOOP_ALLOWANCE * limits.LOOP_SECONDS if any(node.bodies for node in nodes) else None
+    may_loop = any(node.bodies for node in nodes)
+    seconds = loops.seconds(_LOOP_ALLOWANCE * limits.LOOP_SECONDS) if may_loop else None
     return recording.decoded(tensor, as_numbers(Session(model).run(feeds, seconds)[tensor]))

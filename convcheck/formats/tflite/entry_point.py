@@ -31,8 +31,11 @@ _BYTES_PER_INPUT_CELL = 16  # LiteRT reserves every tensor as it sizes them: a f
 class EntryPoint:
     """The subgraph of a signature, or the first one in a file that has none."""
 
-    def __init__(self, path: Path, graph: Subgraph, prefix: str, taken: Collection[str]) -> None:
+    def __init__(
+        self, path: Path, graph: Subgraph, prefix: str, taken: Collection[str], may_loop: bool
+    ) -> None:
         """`prefix` goes before its tensors' names. `taken` holds other entry points' inputs."""
+        self._may_loop = may_loop
         self.path, self.graph, self.prefix = path, graph, prefix
         self.names = [prefix + tensor.name for tensor in graph.tensors]  # as a run gives them
         self._sizer = Interpreter(path, graph.position)
@@ -74,7 +77,9 @@ class EntryPoint:
             if not self.as_stored(shapes):
                 raise CannotRun(f"its {mediapipe.TRANSPOSED_CONV} runs only at the stored size")
             model = mediapipe.with_built_in_operators(self.path, self.graph)
-        return Interpreter(model, self.graph.position, keep_tensors=keep_tensors)
+        return Interpreter(
+            model, self.graph.position, keep_tensors=keep_tensors, may_loop=self._may_loop
+        )
 
     def run(self, feeds: Mapping[str, Array]) -> Interpreter:
         """An interpreter that has run, and holds every tensor."""

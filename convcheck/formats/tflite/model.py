@@ -54,10 +54,12 @@ class TfliteModel(Model):
             graphs, self.signatures = flatbuffer.read(path)
             entries = {0, *(each.graph.position for each in self.signatures.values())}
             called = entries if signature is None else {self.signatures[signature].graph.position}
+            may_loop = any(graph.has("WHILE", "STABLEHLO_WHILE") for graph in graphs)
             for position in sorted(called):
                 # Subgraphs may use the same names, so all but the first get a prefix.
                 prefix = f"{graphs[position].scope}/" if self._entry_points else ""
-                entry = EntryPoint(path, graphs[position], prefix, {x.name for x in inputs})
+                taken = {x.name for x in inputs}
+                entry = EntryPoint(path, graphs[position], prefix, taken, may_loop)
                 self._entry_points.append(entry)
                 inputs += entry.inputs.values()
             self._graphs = [g for g in graphs if g.position not in entries - called]
@@ -98,8 +100,6 @@ class TfliteModel(Model):
             return
         # A signature with no layers may be one that saves or restores the weights.
         entries = [e for e in self._entry_points if self._layer_tensors[e.graph.position]]
-        if any(entry.graph.has("WHILE") for entry in entries):
-            raise CannotRun("it has a loop, which LiteRT cannot be made to leave")
         held = self._require_room(trace, limits.TENSOR_MEMORY)
         for entry in entries:
             interpreter, graph = entry.run(feeds), entry.graph

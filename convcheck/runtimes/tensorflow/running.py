@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from convcheck import limits
 from convcheck.errors import CannotRun
+from convcheck.runtimes import loops
 from convcheck.runtimes.tensorflow import control_flow, graph_defs
 from convcheck.runtimes.tensorflow.library import loader_errors, reason, tf
 from convcheck.runtimes.tensorflow.program import Program
-
-LOOP_SECONDS = 120  # far more than a CNN in a loop needs, so only an endless one meets it
 
 
 class RunnableGraph:
@@ -38,7 +39,7 @@ class RunnableGraph:
         # Constant folding can remove the step at which a loop notices its deadline.
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         if not self.operators.isdisjoint(["LoopCond", "For", *graph_defs.LOOPS]):
-            config.operation_timeout_in_ms = int(1000 * LOOP_SECONDS)
+            config.operation_timeout_in_ms = math.ceil(1000 * _loop_seconds())
         with _refusals():
             self._session = tf.compat.v1.Session(graph=self.graph, config=config)
             for name in self._program.setup:
@@ -54,12 +55,16 @@ class RunnableGraph:
         return control_flow.fetchable(self.operations, lambda tensors: self.run(tensors, feeds))
 
 
+def _loop_seconds() -> float:
+    return loops.seconds(limits.TENSORFLOW_LOOP_SECONDS)
+
+
 @contextmanager
 def _refusals() -> Iterator[None]:
     try:
         yield
     except tf.errors.DeadlineExceededError:
-        raise CannotRun(f"its loop was still running after {LOOP_SECONDS} s") from None
+        raise loops.still_running(_loop_seconds()) from None
     except (tf.errors.OpError, ValueError, TypeError) as error:
         raise CannotRun(f"TensorFlow refuses it: {reason(error)}") from None
 

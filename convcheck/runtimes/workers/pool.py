@@ -10,19 +10,19 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from convcheck import outputs
 from convcheck.errors import ConvcheckError, NotInstalled, unknown
-from convcheck.runtimes import toolchains
+from convcheck.isolation import machine
+from convcheck.runtimes import loops, toolchains
 from convcheck.runtimes.toolchains import Toolchain
 from convcheck.runtimes.workers.process import Ending, Job, Worker
 
 T = TypeVar("T")
 R = TypeVar("R")
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-AT_ONCE = min(CORES, 4)  # jobs; each may hold a whole model several times over
 
 
 def interpreters(options: Sequence[str] | None) -> dict[str, str]:
@@ -52,14 +52,13 @@ class Workers:
         for name in self._python:
             if not toolchains.is_toolchain(name):
                 raise unknown("toolchain", name, toolchains.names())
-        if timeout is not None and not timeout > 0:
-            raise ConvcheckError(f"--timeout is a number of seconds above 0, not {timeout:g}")
+        loops.refuse_bad_timeout(timeout)
         self.timeout = timeout
-        self.on_job: Callable[[str], None] = lambda doing: None  # for a progress bar
+        self.at_once = machine.at_once()  # jobs
         self._all: list[Worker] = []
         self._idle: list[Worker] = []
         self._versions: dict[Toolchain, str] = {}
-        self._lock, self._slots = threading.RLock(), threading.Semaphore(AT_ONCE)
+        self._lock, self._slots = threading.RLock(), threading.Semaphore(self.at_once)
         self._cleanup = ExitStack()
         self._scratch: Path | None = None
         self._closed = False
@@ -101,7 +100,7 @@ class Workers:
         """Have so many workers import the toolchain, without waiting for them."""
         with self._lock:
             running = sum(each.toolchain == toolchain and each.alive for each in self._all)
-            self._idle += [self._new(toolchain) for _ in range(min(count, AT_ONCE) - running)]
+            self._idle += [self._new(toolchain) for _ in range(min(count, self.at_once) - running)]
 
     def version(self, toolchain: Toolchain) -> str:
         """Raises NotInstalled."""
@@ -114,9 +113,10 @@ class Workers:
         """Several at once, for functions that spend their time waiting for jobs."""
         if len(items) < 2:
             return [function(item) for item in items]
-        with ThreadPoolExecutor(AT_ONCE) as threads:
+        with ThreadPoolExecutor(self.at_once) as threads:
             try:
-                return list(threads.map(function, items))
+                context = copy_context()  # it holds the time allowed for a loop
+                return list(threads.map(lambda x: context.copy().run(function, x), items))
             except (KeyboardInterrupt, SystemExit):
                 self.interrupt()
                 raise

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from convcheck import limits
 from convcheck.errors import NotInstalled, condensed, reason
+from convcheck.isolation import progress
 from convcheck.runtimes.toolchains import Toolchain
 
 _SERVE = Path(__file__).with_name("serve.py")
@@ -134,6 +135,7 @@ class Worker:
     def _reply(self, seconds: float) -> dict[str, Any] | None:
         """None if the worker died first, or was killed for taking longer."""
         assert self._process.stdout
+        progress.alive(busy_for=seconds)
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._time_out)
         timer.daemon = True
         timer.start()
