@@ -35,6 +35,19 @@ TOOLCHAIN_SIZES = 8  # input sizes at which a dynamic model is run
 DUMP_TENSORS = 20_000  # in one dump
 DUMP_FILES = 200_000  # of any kind, in its folder
 DUMP_TENSOR_BYTES = 2**31  # of one tensor, once it is unpacked
-DUMP_TEXT_BYTES = 2**30  # of a JSON or text file, which has to be parsed whole
+DUMP_BYTES = 2**34  # of all its tensors as float32: four times what `diff` keeps of a model
+DUMP_TEXT_BYTES = 2**30  # of its JSON, or of all its text files, which have to be parsed whole
+DUMP_LINE_BYTES = 2**24  # of text; numpy takes over ten times that to split a line
+DUMP_JSON_VALUES = 2**22  # each takes up to 30 times its text, once it is parsed
 DUMP_FAULTS = 64  # after which the rest of a dump goes unjudged
-DUMP_MAPPED_BYTES = 2**22  # from which a file is mapped, and not read
+
+DATA_FILES = 2_000_000  # of any kind, in a folder; ImageNet has 1.3 million
+DATA_ARRAYS = 256  # in an .npz, which has one for each input
+IMAGE_PIXELS = 2**27  # more than a phone's camera gives; a file of a few KB can claim billions
+IMAGE_SIDE = 2**16  # as in JPEG; resizing takes memory for each row, however narrow
+IMAGE_BYTES = 2**29  # of its file: that many pixels, with no compression
+IMAGE_SCANS = 100  # a JPEG has about ten, and each of a few bytes is a pass over every pixel
+
+MAPPED_BYTES = 2**22  # from which an array's file is mapped, and not read
+ZIP_BYTES = 2**28  # that any .npz, .pt2 or .keras file may unpack to
+ZIP_RATIO = 100  # or this many times its size; tensors shrink a few times, and a bomb a thousand

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
 
+from convcheck import archives, limits
 from convcheck.errors import ConvcheckError, about
 from convcheck.files import FilePath, first_bytes, named_path
 from convcheck.onnx_graph.facts import Array
-from convcheck.running import images
+from convcheck.running import array_files, images
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _NPY_HEAD, _ZIP_HEAD = b"\x93NUMPY", b"PK\x03\x04"
@@ -72,23 +70,34 @@ def _input_for(key: str, name: str) -> str:
 
 
 def arrays_in(path: Path, only: str | None = None) -> dict[str, Array]:
-    """By their keys. A .npy file's is "", and it is mapped, not read."""
+    """By their keys, of which a .npy file's is "". Only an .npz's small ones are in memory."""
     head = first_bytes(path)
     try:
-        content = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {"": content}
-        with content:
-            return {key: np.asarray(content[key]) for key in content if only in (None, key)}
-    except (ValueError, EOFError, OverflowError, TokenError, zipfile.BadZipFile, zlib.error):
+        if head.startswith(b"PK"):
+            return _in_archive(path, only)
+        with path.open("rb") as file:
+            return {"": array_files.mapped(path, array_files.header(file, path.stat().st_size))}
+    except array_files.DAMAGE:
         damaged = ", or a truncated one" if head.startswith((_NPY_HEAD, _ZIP_HEAD)) else ""
         raise ConvcheckError(
             f"not a .npy or .npz file of numbers{damaged} (pickles are never loaded)"
         ) from None
 
 
+def _in_archive(path: Path, only: str | None) -> dict[str, Array]:
+    with archives.opened(path) as archive:
+        members = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
+        if not 0 < len(members) <= limits.DATA_ARRAYS:
+            raise ConvcheckError(f"it holds {len(members):,} arrays; save one for each input")
+        wanted = (key for key in members if only in (None, key))
+        return {key: array_files.load_member(path, archive, members[key]) for key in wanted}
+
+
 def _folder(name: str, folder: Path) -> Named:
-    found = sorted(_files_below(folder))
+    try:
+        found = sorted(_files_below(folder))
+    except RecursionError:
+        raise ConvcheckError("its folders nest too deeply") from None
     pictures, arrays = (
         tuple(each for each in found if each.lower().endswith(suffixes))
         for suffixes in (images.SUFFIXES, _ARRAY_SUFFIXES)
@@ -110,8 +119,10 @@ def _files_below(folder: Path) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise ConvcheckError(f"cannot list {error.filename}")
 
-    seen = {folder.resolve()}
+    seen, count = {folder.resolve()}, 0
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (count := count + len(folders) + len(files)) > limits.DATA_FILES:
+            raise ConvcheckError(f"the folder has more than {limits.DATA_FILES:,} files")
         real = {Path(parent, x).resolve(): x for x in sorted(folders) if not x.startswith(".")}
         folders[:] = [name for path, name in real.items() if path not in seen]
         seen.update(real)

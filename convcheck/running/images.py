@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import math
+import re
 import warnings
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from convcheck import limits
 from convcheck.errors import ConvcheckError, one_line
 from convcheck.files import first_bytes
 from convcheck.geometry import Ints
@@ -24,7 +28,8 @@ SUFFIXES = (".png", ".jpg", ".jpeg")
 HEADS = (b"\x89PNG", b"\xff\xd8\xff")
 Numbers = float | str | Sequence[float]  # one for all channels, or R, G and B
 
-_MOST_PIXELS = 2**27  # more than a phone's camera gives; a file of a few KB can claim billions
+_PNG_SIZE = re.compile(rb"\0\0\0\rIHDR(.{4})(.{4})", re.DOTALL)
+_JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")
 
 
 class Scaling(NamedTuple):
@@ -135,16 +140,14 @@ def decode(path: Path, size: tuple[int, int], grey: bool) -> Array:
     """Its pixels, upright and at that width and height: height by width by channel, 0 to 255."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
-    first_bytes(path)  # refuses an empty file and the like
-    too_large = ConvcheckError(f"it claims over {_MOST_PIXELS:,} pixels, and is not decoded")
+    file = io.BytesIO(_content(path))
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, "r", ["PNG", "JPEG"]) as x:
-            if x.width * x.height > _MOST_PIXELS:
-                raise too_large
+        with warnings.catch_warnings(action="ignore"), Image.open(file, "r", ["PNG", "JPEG"]) as x:
+            _require_modest(*x.size)
             ImageOps.exif_transpose(x, in_place=True)
             resized = _eight_bit(x, "L" if grey else "RGB").resize(size, Image.Resampling.BILINEAR)
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise _too_many_pixels() from None
     except UnidentifiedImageError:
         raise ConvcheckError("not a PNG or JPEG image, or one whose start is damaged") from None
     except (ConvcheckError, MemoryError):
@@ -152,6 +155,31 @@ def decode(path: Path, size: tuple[int, int], grey: bool) -> Array:
     except Exception as error:  # its decoders raise many kinds
         raise ConvcheckError(f"a damaged or truncated image: {one_line(error)}") from None
     return np.atleast_3d(np.asarray(resized))
+
+
+def _content(path: Path) -> bytes:
+    first_bytes(path)  # refuses an empty file and the like
+    if path.stat().st_size > limits.IMAGE_BYTES:
+        raise ConvcheckError(f"an image's file may have {limits.IMAGE_BYTES >> 20} MiB at most")
+    content = path.read_bytes()
+    if content.startswith(HEADS[0]):
+        # Some versions of Pillow fill an animation's canvas as they open the file.
+        for size in _PNG_SIZE.finditer(content):
+            _require_modest(int.from_bytes(size[1]), int.from_bytes(size[2]))
+    elif next(islice(_JPEG_SCAN.finditer(content), limits.IMAGE_SCANS, None), None):
+        raise ConvcheckError(f"it has over {limits.IMAGE_SCANS} scans, and is not decoded")
+    return content
+
+
+def _require_modest(width: int, height: int) -> None:
+    if width * height > limits.IMAGE_PIXELS:
+        raise _too_many_pixels()
+    if max(width, height) > limits.IMAGE_SIDE:
+        raise ConvcheckError(f"it claims a side of over {limits.IMAGE_SIDE:,} pixels")
+
+
+def _too_many_pixels() -> ConvcheckError:
+    return ConvcheckError(f"it claims over {limits.IMAGE_PIXELS:,} pixels, and is not decoded")
 
 
 def _eight_bit(image: Image, mode: str) -> Image:

@@ -41,28 +41,34 @@ def label(source: DumpSource) -> str:
     return "<arrays>" if isinstance(source, Mapping) else os.fspath(source)
 
 
-def read(source: DumpSource) -> Dump:
+def read(source: DumpSource, flat_type: str = "float32") -> Dump:
     """Lists its tensors, whose values stay on disk. Raises ConvcheckError, naming the file."""
-    found = _listed(source)
+    found = _listed(source, flat_type)
     with about(label(source)):
-        if len(found.tensors) > limits.DUMP_TENSORS:
-            raise ConvcheckError(f"the dump has more than {limits.DUMP_TENSORS:,} tensors")
+        tensors.require_few(len(found.tensors))
+        if 4 * sum(tensor.size for tensor in found.tensors) > limits.DUMP_BYTES:
+            raise ConvcheckError(
+                f"its tensors come to over {limits.DUMP_BYTES >> 30} GiB; dump fewer layers"
+            )
         filled = [tensor for tensor in found.tensors if tensor.size]
         if not filled:
             raise ConvcheckError("the dump holds no tensors")
-    return found._replace(tensors=filled)
+    flat = (f"Flat files were read as little-endian {flat_type}.",) if found.is_flat else ()
+    return found._replace(tensors=filled, notes=found.notes + flat)
 
 
-def _listed(source: DumpSource) -> Dump:
+def _listed(source: DumpSource, flat_type: str) -> Dump:
     if isinstance(source, Mapping):
         return Dump([tensors.held(str(x), source[x], f"<arrays>: '{x}'") for x in source])
     path = Path(source)
     if path.is_dir():
-        return folders.read(path)
+        return folders.read(path, flat_type)
     with about(path):
         first_bytes(path)
     if path.suffix.lower() == ".json":
         return polygraphy.read(path)
     if path.suffix.lower() == ".npz":
         return Dump(tensors.in_archive(path))
-    return Dump([tensors.in_file(path.stem, path)])
+    return Dump(
+        [tensors.in_file(path.stem, path, flat_type)], is_flat=path.suffix.lower() == ".raw"
+    )

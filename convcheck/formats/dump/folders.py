@@ -17,14 +17,14 @@ _RKNN_RUNS = ("runtime", "simulator")  # on the device, or failing that on the h
 _RKNN_REPORTS = ("error_analysis.txt", "map_name_to_file.txt")
 
 
-def read(folder: Path) -> Dump:
+def read(folder: Path, flat_type: str) -> Dump:
     with about(folder):
         run, notes = _one_run(folder)
         files = _tensor_files(run)
-    found = [tensors.in_file(name, path) for name, path in files.items()]
-    if any(path.suffix.lower() in _BINARY[1:] for path in files.values()):
-        notes += ("Flat files were read as little-endian float32.",)
-    return Dump(found, notes)
+        tensors.require_few(len(files))
+        tensors.require_parsable(x for x in files.values() if x.suffix == ".txt")
+    found = [tensors.in_file(name, path, flat_type) for name, path in files.items()]
+    return Dump(found, notes, any(x.suffix.lower() in _BINARY[1:] for x in files.values()))
 
 
 def _one_run(folder: Path) -> tuple[Path, tuple[str, ...]]:
@@ -44,7 +44,10 @@ def _tensor_files(folder: Path) -> dict[str, Path]:
     """By the tensor's name, in which a `/` may have become a subfolder."""
     if (folder / "npy").is_dir() and any((folder / "npy").iterdir()):
         folder /= "npy"
-    paths = list(islice(folder.rglob("*"), limits.DUMP_FILES + 1))
+    try:
+        paths = list(islice(folder.rglob("*"), limits.DUMP_FILES + 1))
+    except RecursionError:
+        raise ConvcheckError("its folders nest too deeply") from None
     if len(paths) > limits.DUMP_FILES:
         raise ConvcheckError(f"the folder has more than {limits.DUMP_FILES:,} files")
     paths = [x for x in paths if not (x.name.startswith(".") or x.is_dir())]

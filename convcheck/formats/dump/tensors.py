@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-import tokenize
 import warnings
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,20 +14,15 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
 
-from convcheck import limits
+from convcheck import archives, limits
 from convcheck.errors import ConvcheckError, about
 from convcheck.files import first_bytes
 from convcheck.geometry import Ints
 from convcheck.onnx_graph.facts import Array
+from convcheck.running import array_files
+from convcheck.running.array_files import Header
 from convcheck.running.recording import is_numbers
-
-_DAMAGE = (
-    *(ValueError, EOFError, SyntaxError, RuntimeError, TypeError),
-    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
-)
-_NOT_NUMBERS = "holds objects or text, not numbers (pickles are never loaded)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +51,7 @@ class Dump(NamedTuple):
 
     tensors: list[Tensor]
     notes: tuple[str, ...] = ()  # for the user, about how it was read
+    is_flat: bool = False  # some of its files do not state their type
 
 
 def plain_name(name: str) -> str:
@@ -71,7 +65,7 @@ def reading(place: object, what: str) -> Iterator[None]:
     with about(place):
         try:
             yield
-        except _DAMAGE:
+        except array_files.DAMAGE:
             raise ConvcheckError(f"truncated, damaged, or not {what}") from None
 
 
@@ -80,78 +74,85 @@ def held(name: str, value: object, place: str) -> Tensor:
     with reading(place, "an array"):
         array = np.asarray(value)
         if not is_numbers(array):
-            raise ConvcheckError(_NOT_NUMBERS)
+            raise ConvcheckError(array_files.NOT_NUMBERS)
     return Tensor(name, place, array.shape, lambda: array)
 
 
-def in_file(name: str, path: Path) -> Tensor:
-    """A .npy file, a .txt file of one number a line, or flat float32."""
+def in_file(name: str, path: Path, flat_type: str) -> Tensor:
+    """A .npy file, a .txt file of one number a line, or a flat file."""
     suffix = path.suffix.lower()
     with reading(path, f"a {suffix} file of numbers"):
         first_bytes(path)
         length = path.stat().st_size
-        if suffix == ".npy":
-            with path.open("rb") as file:
-                shape = stated_shape(file, length)
-            return Tensor(name, str(path), shape, partial(_mapped, path))
-        if suffix != ".txt":
-            if length % 4:
-                raise ConvcheckError(f"truncated, or not float32: it has {length:,} bytes")
-            _require_small(length)
-            return Tensor(name, str(path), (length // 4,), partial(_mapped, path))
-        require_parsable(path)
-        with warnings.catch_warnings(action="ignore"):  # of a file with no numbers
-            values = np.loadtxt(path, np.float32, ndmin=1).ravel()
-    return held(name, values, str(path))
+        if suffix == ".txt":
+            values = _in_text(path)
+            return Tensor(name, str(path), values.shape, lambda: values)
+        with path.open("rb") as file:
+            stated = header(file, length) if suffix == ".npy" else _flat(length, flat_type)
+    return Tensor(name, str(path), stated.shape, partial(_load, path, stated))
 
 
-def _mapped(path: Path) -> Array:
+def _load(path: Path, stated: Header) -> Array:
     """A mapping keeps its file open, and a dump may have more files than can be."""
-    is_npy = path.suffix.lower() == ".npy"
-    if path.stat().st_size < limits.DUMP_MAPPED_BYTES:
-        return np.load(path, allow_pickle=False) if is_npy else np.fromfile(path, "<f4")
-    return np.load(path, "r", allow_pickle=False) if is_npy else np.memmap(path, "<f4", "r")
+    if stated.nbytes >= limits.MAPPED_BYTES:
+        return array_files.mapped(path, stated)
+    with path.open("rb") as file:
+        return array_files.read(file, stated)
+
+
+def _flat(length: int, flat_type: str) -> Header:
+    dtype = np.dtype(flat_type).newbyteorder("<")
+    if length % dtype.itemsize:
+        raise ConvcheckError(f"truncated, or not {flat_type}: it has {length:,} bytes")
+    return _small(Header((length // dtype.itemsize,), "C", dtype, offset=0))
+
+
+def _in_text(path: Path) -> Array:
+    with path.open("rb") as file:
+        while len(block := file.read(limits.DUMP_LINE_BYTES)) == limits.DUMP_LINE_BYTES:
+            if b"\n" not in block:
+                most = limits.DUMP_LINE_BYTES >> 20
+                raise ConvcheckError(f"a line has over {most} MiB; write one number a line")
+    with warnings.catch_warnings(action="ignore"):  # of a file with no numbers
+        return np.loadtxt(path, np.float32, ndmin=1).ravel()
 
 
 def in_archive(path: Path) -> list[Tensor]:
     """The arrays of an .npz file."""
     with reading(path, "an .npz file"):
-        archive = zipfile.ZipFile(path)  # it closes with its last tensor
+        archive = archives.opened(path)  # it closes with its last tensor
+        require_few(len(archive.infolist()))
 
-    def load(member: zipfile.ZipInfo) -> Array:
+    def load(member: zipfile.ZipInfo, stated: Header) -> Array:
         with archive.open(member) as file:
-            return npy.read_array(file, allow_pickle=False)
+            return array_files.read(file, stated)
 
     found = []
-    for member in archive.infolist()[: limits.DUMP_TENSORS + 1]:
+    for member in archive.infolist():
         name = member.filename.removesuffix(".npy")
         place = f"{path}: '{name}'"
         with reading(place, "an array"), archive.open(member) as file:
-            shape = stated_shape(file, member.file_size)
-        found.append(Tensor(name, place, shape, partial(load, member)))
+            stated = header(file, member.file_size)
+        found.append(Tensor(name, place, stated.shape, partial(load, member, stated)))
     return found
 
 
-def stated_shape(file: IO[bytes], length: int) -> Ints:
-    """From the header of a .npy file that has `length` bytes, if the rest bears it out."""
-    old = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    if dtype.kind not in "biuf":
-        raise ConvcheckError(_NOT_NUMBERS)
-    if min(shape, default=0) < 0 or len(shape) > limits.RANK:
-        raise ValueError
-    wanted, there = prod(shape) * dtype.itemsize, length - file.tell()
-    if there < wanted:
-        raise ConvcheckError(f"truncated: it has {there:,} of its {wanted:,} bytes")
-    _require_small(wanted)
-    return shape
+def header(file: IO[bytes], length: int) -> Header:
+    """Of a .npy file that has `length` bytes."""
+    return _small(array_files.header(file, length))
 
 
-def _require_small(length: int) -> None:
-    if length > limits.DUMP_TENSOR_BYTES:
+def _small(stated: Header) -> Header:
+    if max(stated.nbytes, 4 * prod(stated.shape)) > limits.DUMP_TENSOR_BYTES:
         raise ConvcheckError(f"a tensor may have {limits.DUMP_TENSOR_BYTES >> 30} GiB at most")
+    return stated
 
 
-def require_parsable(path: Path) -> None:
-    if path.stat().st_size > limits.DUMP_TEXT_BYTES:
+def require_few(count: int) -> None:
+    if count > limits.DUMP_TENSORS:
+        raise ConvcheckError(f"the dump has more than {limits.DUMP_TENSORS:,} tensors")
+
+
+def require_parsable(paths: Iterable[Path]) -> None:
+    if sum(path.stat().st_size for path in paths if path.is_file()) > limits.DUMP_TEXT_BYTES:
         raise ConvcheckError(f"over {limits.DUMP_TEXT_BYTES >> 30} GiB of text; save it as .npz")

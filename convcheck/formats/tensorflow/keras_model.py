@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from convcheck import archives
 from convcheck.errors import ConvcheckError
 from convcheck.formats.tensorflow import keras_config
 from convcheck.runtimes.tensorflow import graph_defs, operators
@@ -54,8 +55,8 @@ def _require_suitable_keras() -> None:
 
 
 def _load_zip(path: Path) -> tuple[Any, object]:
-    with zipfile.ZipFile(path) as archive:
-        config = json.loads(archive.read("config.json"))
+    with archives.opened(path) as archive:
+        config = json.loads(archives.member(archive, "config.json"))
     keras_config.refuse_stored_code(config)
     return keras.saving.load_model(path, compile=False, safe_mode=True), config
 

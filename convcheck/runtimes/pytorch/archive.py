@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from convcheck import archives
 from convcheck.errors import ConvcheckError, first_line
 from convcheck.runtimes.pytorch import operators
 from convcheck.runtimes.pytorch.graph import Declared, Graph, GraphProgram, Name, Node, Size
@@ -22,7 +23,6 @@ from convcheck.runtimes.pytorch.library import torch
 
 _SCHEMA = 8
 _AGAIN = "save it again with PyTorch 2.9 or later, or pass the module itself to convcheck.diff"
-_MOST_INFLATION = 100  # PyTorch does not compress; a zip bomb inflates a thousandfold
 # By their numbers in the file.
 _TYPE_NAMES = """uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128
     bool bfloat16"""
@@ -39,9 +39,7 @@ _KEYWORD = 2  # an argument's kind
 
 def read(path: Path) -> GraphProgram:
     try:
-        with zipfile.ZipFile(path) as file:
-            if sum(x.file_size for x in file.infolist()) > _MOST_INFLATION * path.stat().st_size:
-                raise ConvcheckError("it unpacks to far more than its size, as no .pt2 file does")
+        with archives.opened(path) as file:
             return _Archive(file).program()
     except (ConvcheckError, MemoryError):
         raise
@@ -57,7 +55,7 @@ class _Archive:
         self._file, self._bytes = file, cache(self._read)
 
     def _read(self, name: str) -> bytearray:
-        return bytearray(self._file.read(self._members[name]))
+        return bytearray(archives.member(self._file, self._members[name]))
 
     def _model_name(self) -> str:
         names = [x[1] for name in self._members if (x := re.fullmatch(r"models/(.+)\.json", name))]
