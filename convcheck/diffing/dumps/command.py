@@ -3,24 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from enum import IntEnum
 from math import inf
+from typing import NamedTuple
+
+import numpy as np
 
 from convcheck.diffing.comparison import Criteria, run
-from convcheck.diffing.dumps import findings, inputs, mix_ups
+from convcheck.diffing.dumps import findings, inputs, mix_ups, readings
 from convcheck.errors import ConvcheckError, about, unknown
 from convcheck.formats import dump
 from convcheck.formats.model import Model
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.dumps import arithmetic, proofs
 from convcheck.replay.dumps.arithmetic import BF16, FP32, TF32, Arithmetic
-from convcheck.replay.dumps.catalogue import Catalogue, distance
+from convcheck.replay.dumps.catalogue import Catalogue, distance, spread
 from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Steps
 from convcheck.results import DiffResult
 from convcheck.running.noise import RELATIVE
 from convcheck.running.samples import Samples
+
+_NEAR = 0.25  # times the error of a constant
+
+
+class _Support(IntEnum):
+    """How well a replay bears out the way in which the dump was read."""
+
+    NONE = 0
+    ROUGH = 1  # a tensor is near the source's
+    SOME_LAYER = 2  # one is equal, or has a proved cause
+    FIRST_LAYER = 3  # which shows that the sample is the right one too
+
+
+class _Attempt(NamedTuple):
+    """The replay of one reading of the dump."""
+
+    replay: DumpReplay
+    fed: inputs.Fed
+    notes: list[str]
+
+    @property
+    def support(self) -> _Support:
+        pairs = (x for x in self.replay.pairs.values() if x.ours.shape == x.theirs.shape)
+        computed = (x for x in pairs if x.block.computing)
+        near = [x for x in computed if distance(x.ours, x.theirs) < _NEAR * spread(x.theirs)]
+        proved = [self.replay.pairs[step] for step, x in self.replay.faults.items() if x.proof]
+        sure = [*proved, *(x for x in near if x.fit)]
+        if any(x.reads_only_inputs for x in sure):
+            return _Support.FIRST_LAYER
+        return _Support.SOME_LAYER if sure else _Support.ROUGH if near else _Support.NONE
 
 
 def diff_dump(
@@ -33,28 +68,63 @@ def diff_dump(
     """`data` is the user's, fitted to the source's inputs. The dump must hold any that it lacks."""
     if precision is not None and precision not in arithmetic.BY_NAME:
         raise ConvcheckError(f"--precision: {unknown('precision', precision, arithmetic.BY_NAME)}")
-    read, label = dump.read(converted), criteria.labels[1]
-    catalogue = Catalogue(read.tensors)
-    fed, steps = _run_on_its_input(source, catalogue, data.first, criteria)
-    for name in criteria.skipped:
-        if name not in steps.outputs:
-            raise ConvcheckError(f"--skip-output: {unknown('output', name, steps.outputs)}")
-    if precision:
-        judge = Judge(arithmetic.BY_NAME[precision], criteria.tolerance)
-        replay, notes = DumpReplay(steps, catalogue, judge), []
-    else:
-        replay, why = _in_its_precision(steps, catalogue, fed, criteria.tolerance)
-        name = replay.judge.arithmetic.name
-        notes = [f"The precision was taken to be {name}, {why}; --precision overrides that."]
-    mix_ups.refuse(replay, catalogue, label)
-    result = findings.result(replay, fed, criteria)
+    with np.errstate(all="ignore"):  # a dump may hold any bits, even signalling NaNs
+        replay, fed, notes = _likeliest(source, converted, data.first, precision, criteria)
+        mix_ups.refuse(replay, replay.dump, criteria.labels[1])
+        result = findings.result(replay, fed, criteria)
     if result.equal and not precision and _rests_on_tf32(replay):
         notes.append(
             "The dump shows too few layers to tell TF32 from a slight fault. If the device computes"
             " in float32, the error is too large for rounding: pass --precision fp32."
         )
     notes += data.notes("The dump was taken to be of a run")
-    return replace(result, notes=(*source.notes, *read.notes, *fed.notes, *notes, *result.notes))
+    return replace(result, notes=(*source.notes, *notes, *result.notes))
+
+
+def _likeliest(
+    source: Model,
+    converted: dump.DumpSource,
+    data: Mapping[str, Array],
+    precision: str | None,
+    criteria: Criteria,
+) -> _Attempt:
+    """The plain reading, with its refusal if it has one, unless another has more support."""
+    plain = None
+    outcome: _Attempt | ConvcheckError
+    try:
+        plain = dump.read(converted)
+        outcome = _attempt(source, readings.Reading(plain, data), precision, criteria)
+    except ConvcheckError as refusal:
+        outcome = refusal
+    most = _Support.NONE if isinstance(outcome, ConvcheckError) else outcome.support
+    in_doubt = most < _Support.SOME_LAYER
+    for reading in readings.others(source, converted, plain, data) if in_doubt else ():
+        with suppress(ConvcheckError):
+            if (other := _attempt(source, reading, precision, criteria)).support > most:
+                outcome, most = other, other.support
+        if most is _Support.FIRST_LAYER:
+            break
+    if isinstance(outcome, ConvcheckError):
+        raise outcome
+    return outcome
+
+
+def _attempt(
+    source: Model, reading: readings.Reading, precision: str | None, criteria: Criteria
+) -> _Attempt:
+    catalogue = Catalogue(reading.dump.tensors)
+    fed, steps = _run_on_its_input(source, catalogue, reading.data, criteria)
+    for name in criteria.skipped:
+        if name not in steps.outputs:
+            raise ConvcheckError(f"--skip-output: {unknown('output', name, steps.outputs)}")
+    notes = [*reading.dump.notes, *fed.notes]
+    if precision:
+        judge = Judge(arithmetic.BY_NAME[precision], criteria.tolerance)
+        return _Attempt(DumpReplay(steps, catalogue, judge), fed, notes)
+    replay, why = _in_its_precision(steps, catalogue, fed, criteria.tolerance)
+    name = replay.judge.arithmetic.name
+    notes.append(f"The precision was taken to be {name}, {why}; --precision overrides that.")
+    return _Attempt(replay, fed, notes)
 
 
 def _rests_on_tf32(replay: DumpReplay) -> bool:
@@ -103,7 +173,9 @@ def _in_its_precision(
         return DumpReplay(steps, catalogue, Judge(kind, tolerance), proves)
 
     computed = (x for x in catalogue.tensors if x not in fed.tensors.values())
-    stored = arithmetic.from_values(map(catalogue.read, computed))
+    stored = arithmetic.from_values(
+        x.read() for x in computed
+    )  # past the cache, as any may be huge
     if stored is not FP32:
         return replayed(stored), "which holds the dump's values exactly"
     why = "from the size of the errors"

@@ -96,12 +96,14 @@ def _require_this_model(
     few = len(dump.tensors) <= len(outputs) + len(replay.source.inputs)
     if unproved and (few or not replay.left_over) and all(x.step in outputs for x in unproved):
         return
-    codes = sum(dump.read(x).dtype.kind in "iu" for x in dump.tensors) > len(dump.tensors) / 2
+    codes = sum(x.read().dtype.kind in "iu" for x in dump.tensors) > len(dump.tensors) / 2
     why = (
         "it holds integer codes, which must be dequantised first"
         if codes
         else "is it a dump of another model, or of another input?"
     )
+    if not codes and all(len(x.shape) == 1 for x in dump.tensors):
+        why += " Flat files must be all float32 or all float16"
     raise ConvcheckError(f"{label}: no layer of the source gives any of its tensors; {why}")
 
 
