@@ -14,6 +14,7 @@ from convcheck.onnx_graph.facts import Array
 from convcheck.running.quantisation import Grid, along, dequantise
 from convcheck.runtimes.litert import schema
 
+PADS = ("PAD", "PADV2", "MIRROR_PAD")
 _CODE_TYPES = ("int8", "uint8", "int16")
 
 
@@ -112,10 +113,15 @@ def _ints(vector: Any) -> Ints:
     return () if isinstance(vector, int) else tuple(vector.tolist())
 
 
+def root(path: Path) -> Any:
+    """The file's `schema.Model`, of which nothing is read yet."""
+    with path.open("rb") as file:
+        return schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
 def read(path: Path) -> Contents:
     """The file must have been verified, as opening it in LiteRT does."""
-    with path.open("rb") as file:
-        model = schema.Model.GetRootAs(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    model = root(path)
     graphs = [_subgraph(model, position) for position in range(model.SubgraphsLength())]
     signatures = {
         _text(each.SignatureKey()): _signature(each, graphs)

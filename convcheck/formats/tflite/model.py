@@ -11,7 +11,7 @@ from pathlib import Path
 from convcheck import limits
 from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.formats.model import Model, Runner
-from convcheck.formats.tflite import flatbuffer, one_operator, operations, window_ops
+from convcheck.formats.tflite import flatbuffer, one_operator, operations, soundness, window_ops
 from convcheck.formats.tflite.entry_point import EntryPoint, stored_shapes
 from convcheck.formats.tflite.flatbuffer import Operator, Subgraph
 from convcheck.layers import (
@@ -34,7 +34,6 @@ from convcheck.running.quantisation import Grid
 from convcheck.running.recording import Recording
 from convcheck.runtimes.litert import Interpreter
 
-_PADS = ("PAD", "PADV2", "MIRROR_PAD")
 _TENSORS_PER_LAYER = 3  # its output, and most often a sum and an activation of the same size
 
 
@@ -46,12 +45,15 @@ class TfliteModel(Model):
     resizable = True
 
     def __init__(self, path: Path, signature: str | None = None) -> None:
+        soundness.require_a_graph(path)
         Interpreter(path)  # verifies the file
         self._entry_points: list[EntryPoint] = []
         self._operators: dict[Layer, tuple[Subgraph, Operator]] = {}
         inputs: list[Input] = []
         try:
             graphs, self.signatures = flatbuffer.read(path)
+            for graph in graphs:
+                soundness.require_sound(graph)
             entries = {0, *(each.graph.position for each in self.signatures.values())}
             called = entries if signature is None else {self.signatures[signature].graph.position}
             may_loop = any(graph.has("WHILE", "STABLEHLO_WHILE") for graph in graphs)
@@ -210,7 +212,7 @@ class TfliteModel(Model):
     def pad_layers(self, trace: Trace) -> list[Site]:
         found = []
         for graph in self._graphs:
-            for operator in (each for each in graph.operators if each.op in _PADS):
+            for operator in (each for each in graph.operators if each.op in flatbuffer.PADS):
                 pads = graph.tensors[operator.inputs[1]].integers
                 if not pads or any(pads):
                     key = _key(graph, operator.outputs[0])
