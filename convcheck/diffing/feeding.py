@@ -110,6 +110,8 @@ class Feeder:
             a, b = ours[pair.source], theirs[pair.converted]
             grids = self.source.input_grid(a.name), self.converted.input_grid(b.name)
             order = axis_order(pair.layout, len(pair.source_shape))
+            _require_room(a, pair.source_shape)
+            _require_room(b, pair.converted_shape)
             own = self._ports_own(pair, grids[1])
             if own is None or a.name in self.data:
                 real = self._values(a, b, pair.source_shape, grids, seed)
@@ -148,6 +150,7 @@ class Feeder:
         _require_seedable(side, given)
         asked = self.planner.sizes.get(given.name) if side is self.source else None
         shape = known(usual_shapes(side)[given.name] if asked is None else asked)
+        _require_room(given, shape or ())
         values = self.integer_ranges.get(given.name) if side is self.source else None
         if values or given.dtype == "bool":
             return spanning(shape or (), values or range(2)).astype(given.dtype)
@@ -161,10 +164,8 @@ class Feeder:
         grids: tuple[Grid | None, Grid | None],
         seed: int,
     ) -> Array:
-        if 4 * prod(shape) > limits.MEMORY or not (ours.dtype and theirs.dtype):
-            raise ConvcheckError(
-                f"input '{ours.name}' ({spell(shape)}) is too large, or not numbers"
-            )
+        if not (ours.dtype and theirs.dtype):
+            raise ConvcheckError(f"input '{ours.name}' ({spell(shape)}) is not numbers")
         if ours.name in self.data:
             array = self.data[ours.name]
             return grids[0].decode(array) if grids[0] and array.dtype.kind in "iu" else array
@@ -184,6 +185,11 @@ class Feeder:
         grid = grids[0] or grids[1]
         values = seeded(shape, narrowest, seed, grid=grid, positive_to=self.positive_to)
         return values if grid or self.gain == 1 or "float" not in narrowest else values * self.gain
+
+
+def _require_room(given: Input, shape: Ints) -> None:
+    if 4 * prod(shape) > limits.MEMORY:
+        raise ConvcheckError(f"input '{given.name}' ({spell(shape)}) is too large")
 
 
 def _require_seedable(side: Model, given: Input) -> None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from convcheck.errors import CannotRun
+from convcheck import limits
+from convcheck.errors import CannotRun, OverBudget
 from convcheck.formats.model import Model, Runner
 from convcheck.formats.tensorflow import data_flow, operations
 from convcheck.formats.tensorflow.fitting_shapes import fitting_shapes
@@ -107,6 +109,7 @@ class TensorFlowModel(Model):
         )
         wanted = self._worth_comparing(reached, fetchable)
         fetched = {**self._constants(wanted.values(), reached, fetchable), **wanted}
+        _require_room(wanted.values(), fetched.values())
         values = dict(zip(fetched, runnable.run(list(fetched.values()), fed), strict=True))
         self._require_repeatable(values, fed)
         outputs = {name: y.name for name, y in runnable.outputs.items()}
@@ -213,6 +216,17 @@ class TensorFlowModel(Model):
         fed = self._by_tensor(recording.feeds)
         fed |= {name: recording.encoded(name, x) for name, x in values.items()}
         return np.asarray(self._runnable.run([tensor], fed)[0])
+
+
+def _require_room(kept: Iterable[Any], fetched: Iterable[Any]) -> None:
+    """By the sizes that the graph states. Constants count one by one, as they may be shared."""
+
+    def nbytes(y: Any) -> int:
+        return int(y.dtype.size * prod(n or 1 for n in y.shape)) if y.shape.rank else 0
+
+    if max([sum(map(nbytes, kept)), *map(nbytes, fetched)]) > limits.DIFF_MEMORY:
+        budget = limits.DIFF_MEMORY / 2**30
+        raise OverBudget(f"its tensors are over the budget of {budget:.2g} GiB")
 
 
 def _quantises(op: Any) -> bool:

@@ -77,7 +77,7 @@ def _is_a_gain(value: Array, before: Array, floor: float) -> bool:
     """As a SELU is, on values that are never negative."""
     a, b = (np.maximum(x.flat[sample(value.size)], floor) for x in (value, before))
     likeness = measures.cosine([(a, b)]) or 0
-    return likeness > 0.9999 and abs(measures.rms(a) / measures.rms(b) - 1) > 0.01
+    return likeness > 0.9999 and abs(measures.rms(a) - measures.rms(b)) > 0.01 * measures.rms(b)
 
 
 def other_gelu(suspect: Suspect) -> Iterator[Hypothesis]:

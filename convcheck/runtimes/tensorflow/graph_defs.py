@@ -51,9 +51,16 @@ def pruned(graph_def: Any, ends: Iterable[str], replacements: Iterable[Any] = ()
     result = tf.compat.v1.GraphDef(node=nodes, versions=graph_def.versions)
     result.library.function.extend(_called_functions(nodes, graph_def.library))
     for node in all_nodes(result):
+        _require_one_type(node)
         node.device = ""
         node.attr.pop("_class", None)  # asks for the device of another node
     return result
+
+
+def _require_one_type(node: Any) -> None:
+    """TensorFlow aborts the process on a constant whose value is not of its stated type."""
+    if node.op == "Const" and node.attr["dtype"].type != node.attr["value"].tensor.dtype:
+        raise ConvcheckError(f"the constant '{node.name}' does not hold the type that it states")
 
 
 def operators_in(graph_def: Any) -> set[str]:
