@@ -3,13 +3,13 @@
 import errno
 import os
 import random
-import re
 import subprocess
 import sys
+from importlib import import_module
 
-import fuzz
 import pytest
 from caffe_files import conv, header, layer
+from fuzz_targets import TARGETS
 from models import graph, model, net, node, normal, single, value, window
 from onnx import TensorProto, helper
 
@@ -18,24 +18,17 @@ from convcheck import ConvcheckError
 from convcheck.onnx_graph.weights import Weights
 
 
-def mutated(data, rng):
-    data = bytearray(data)
-    # Weights are most of a file and decide nothing, so the changes go where the structure is.
-    places = [match.start() for match in re.finditer(rb"[\x00-\x7f](?=[\x00-\x7f]{5})", data)]
-    for at in sorted(rng.choices(places, k=rng.randint(1, 3)), reverse=True):
-        replacement = rng.choice(
-            [bytes([rng.randrange(256)]), bytes([rng.randrange(12)]), b"0", b"9", b""]
-        )
-        data[at : at + 1] = replacement
-    return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.05 else data)
-
-
-@pytest.mark.parametrize("target", fuzz.TARGETS, ids=lambda target: target.__name__)
-def test_seeded_mutations(target, tmp_path):
-    rng = random.Random(0)
-    target(fuzz.TARGETS[target], tmp_path)
-    for _ in range(500):
-        target(mutated(fuzz.TARGETS[target], rng), tmp_path)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", TARGETS)
+def test_seeded_mutations(name, tmp_path):
+    target, rng = TARGETS[name], random.Random(0)
+    try:
+        import_module(target.extra or "convcheck")
+    except ConvcheckError as error:
+        pytest.skip(str(error))
+    seeds = target.seeds(tmp_path)
+    for data in [*seeds, *(target.mutate(rng.choice(seeds), rng) for _ in range(target.rounds))]:
+        target.run(data, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,167 +1,139 @@
-"""Fuzz targets for the readers. Each takes any bytes, and may raise only ConvcheckError.
+"""Fuzzes one reader with atheris, on Linux: python tests/helpers/fuzz.py TARGET -max_total_time=60
 
-test_robustness.py runs them on seeded mutations. For a longer, coverage-guided run:
-    pip install atheris && python tests/helpers/fuzz.py TARGET -max_total_time=60
+It goes on past each failure, and starts again after a native crash. FOLDER/TARGET keeps the corpus,
+and in found/ one input and traceback for each place that failed. --replay runs those once more.
 """
 
-import contextlib
+import argparse
+import faulthandler
+import hashlib
+import mmap
+import multiprocessing
 import os
+import random
+import resource
+import signal
 import sys
 import tempfile
+import time
+import traceback
+from importlib import import_module
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import caffe_files
-import onnx
-from google.protobuf.message import DecodeError
-from models import ROOT, graph, net, node, normal, value, window
-from onnx import helper, numpy_helper
+import atheris
 
-import convcheck
-from convcheck.reports import Format, render
-from convcheck.results import Run
-
-NET = (
-    caffe_files.header(1, 3, 9, 9)
-    + caffe_files.conv("c", "x")
-    + caffe_files.layer("bn", "BatchNorm", "c", top="c")
-    + caffe_files.layer("s", "Scale", "c", "scale_param { axis: 1 num_axes: 1 }")
-    + caffe_files.pool("p", "s", "pool: AVE kernel_h: 3 kernel_w: 2 stride: 2 pad: 1")
-    + caffe_files.layer("crop", "Crop", "s,p", "crop_param { offset: 1 }")
-    + caffe_files.layer("r", "Reshape", "crop", "reshape_param { shape { dim: 0 dim: -1 } }")
-    + caffe_files.layer("fc", "InnerProduct", "r", "inner_product_param { num_output: 50 }")
-)
-WEIGHTS = {"c": [normal(2, 3, 3, 3), normal(2)], "bn": [normal(2), normal(2) ** 2, normal(1)]}
-WEIGHTS |= {"s": [normal(2)], "fc": [normal(50, 24), normal(50)]}
-CONFIG = """targets = ["caffe"]
-fail-on = "warning"
-ignore = ["ceil-mode:p*", { rule = "unchecked", layer = "a", reason = "b" }]
-[models."a/[b]*"]
-input-shapes = { x = [1, 3, "8..9", 8] }
-"""
+SLOW_SECONDS = 10  # of CPU for one input, so that a busy machine finds nothing false
+LIBFUZZER = ["-max_len=100000", "-len_control=0", "-timeout=90", "-rss_limit_mb=3000"]
 
 
-def check(path):
-    with contextlib.suppress(convcheck.ConvcheckError):
-        str(render(Run((convcheck.check(path, static=True),)), Format.TEXT))
+class TooSlow(BaseException):
+    """No `except Exception` may swallow it."""
 
 
-def wire(data, folder):
-    """The fast reader gives what onnx.load gives, for every file that it accepts."""
-    from convcheck.formats.onnx import skeleton
-    from convcheck.onnx_graph.nodes import graphs_in
-    from convcheck.onnx_graph.weights import OWN_FILE, Weights, reference
+def too_slow(*_):
+    raise TooSlow
 
-    (folder / "m.onnx").write_bytes(data)
-    with contextlib.suppress(convcheck.ConvcheckError), (folder / "m.onnx").open("rb") as file:
-        ours = skeleton.parse(file)
+
+def failure(target, data, scratch):
+    """The exception's type and innermost line of convcheck, and its traceback; or None."""
+    signal.signal(signal.SIGPROF, too_slow)
+    try:
         try:
-            theirs = onnx.load(folder / "m.onnx", load_external_data=False)
-        except DecodeError as error:
-            raise AssertionError("accepted what onnx refuses") from error
-        for a, b in zip(*(stored(graphs_in(model.graph)) for model in (ours, theirs)), strict=True):
-            if reference(a).get("location") == OWN_FILE:
-                Weights({OWN_FILE: folder / "m.onnx"}).embed(a)
-                if b.float_data:
-                    assert len(a.raw_data) == 4 * len(b.float_data)
-                    b.raw_data = onnx.TensorProto(float_data=b.float_data).SerializeToString()[
-                        -len(a.raw_data) :
-                    ]
-                    b.ClearField("float_data")
-                b.ClearField("data_location")
-        assert ours.SerializeToString() == theirs.SerializeToString()
+            signal.setitimer(signal.ITIMER_PROF, SLOW_SECONDS)
+            target.run(data, scratch)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+    except (Exception, TooSlow) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        last = ([x for x in frames if "/convcheck/" in x.filename] or frames)[-1]
+        place = f"{type(error).__name__}-{Path(last.filename).stem}-{last.lineno}"
+        return place, traceback.format_exc()
+    return None
 
 
-def stored(graphs):
-    for each in graphs:
-        yield from each.initializer
-        yield from (a.t for n in each.node for a in n.attribute if a.HasField("t"))
+def fuzz(target, folder, count, options):
+    """Never returns. `count` is shared with the parent, which outlives a crash."""
+    for seed in () if any((folder / "corpus").iterdir()) else target.seeds(folder / "scratch"):
+        (folder / "corpus" / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+
+    def one(data):
+        count[0] += 1
+        if found := failure(target, data, folder / "scratch"):
+            path = folder / "found" / found[0]
+            if not path.exists():
+                path.write_bytes(data)
+                path.with_suffix(".txt").write_text(found[1], errors="replace")
+
+    def mutate(data, most, seed):
+        rng = random.Random(seed)
+        if data and rng.random() < 0.9:
+            return target.mutate(data, rng)[:most]
+        return atheris.Mutate(data, min(most, len(data) + 64))
+
+    paths = [str(folder / "corpus"), f"-artifact_prefix={folder}/found/"]
+    atheris.Setup([sys.argv[0], *paths, *LIBFUZZER, *options], one, custom_mutator=mutate)
+    atheris.Fuzz()
 
 
-def model(data, folder):
-    (folder / "m.onnx").write_bytes(data)
-    check(folder / "m.onnx")
+def in_a_child(function, *args):
+    """Its exit code. A fork saves importing and instrumenting everything again."""
+    child = multiprocessing.get_context("fork").Process(target=function, args=args)
+    child.start()
+    child.join()
+    return child.exitcode
 
 
-def prototxt(data, folder):
-    (folder / "text.prototxt").write_bytes(data)
-    check(folder / "text.prototxt")
+def fuzz_for(seconds, target, folder, options):
+    count, end = memoryview(mmap.mmap(-1, 8)).cast("q"), time.monotonic() + seconds
+    while (left := int(end - time.monotonic())) > 0:
+        before = count[0]
+        code = in_a_child(fuzz, target, folder, count, [f"-max_total_time={left}", *options])
+        if not code or count[0] == before:
+            break
+    cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    print(f"{count[0]} executions in {cpu:.0f} s of CPU")
 
 
-def caffemodel(data, folder):
-    (folder / "net.prototxt").write_text(NET)
-    (folder / "net.caffemodel").write_bytes(data)
-    check(folder / "net.prototxt")
+def replay(target, folder):
+    def run(paths):
+        faulthandler.enable()
+        for path in paths:
+            if found := failure(target, path.read_bytes(), folder / "scratch"):
+                print(path, found[0], found[1].splitlines()[-1][:200], flush=True)
+
+    found = sorted(x for x in (folder / "found").iterdir() if not x.suffix)
+    native = [x for x in found if x.name.startswith(("crash-", "oom-", "timeout-"))]
+    for path in native:
+        if code := in_a_child(run, [path]):
+            print(path, f"exit code {code}", flush=True)
+    run([x for x in found if x not in native] + sorted((folder / "corpus").iterdir()))
 
 
-def config(data, folder):
-    from convcheck.gate.config import load
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to libFuzzer.")
+    parser.add_argument("target")
+    parser.add_argument("-max_total_time", type=int, default=60)
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "fuzz"))
+    parser.add_argument("--replay", action="store_true")
+    asked, options = parser.parse_known_args()
+    with atheris.instrument_imports(include=["nothing" if asked.replay else "convcheck"]):
+        from fuzz_targets import TARGETS
 
-    (folder / "convcheck.toml").write_bytes(data)
-    with contextlib.suppress(convcheck.ConvcheckError):
-        load(folder / "convcheck.toml").for_model(folder / "a/m.onnx")
+        if not (target := TARGETS.get(asked.target)):
+            parser.error(f"choose a target from {', '.join(TARGETS)}")
+        for module in ("convcheck.checking.command", "convcheck.diffing.command", target.extra):
+            import_module(module or "convcheck")
+        folder = asked.folder / asked.target
+        for name in ("corpus", "found", "scratch"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        if asked.replay:
+            return replay(target, folder)
+        fuzz_for(asked.max_total_time, target, folder, options)
+    print(*sorted(x for x in (folder / "found").iterdir() if not x.suffix), sep="\n")
+    return None
 
-
-def baseline(data, folder):
-    from convcheck.gate.baseline import load
-
-    (folder / "baseline.json").write_bytes(data)
-    with contextlib.suppress(convcheck.ConvcheckError):
-        load(folder / "baseline.json")
-
-
-def varied_model(bulk):
-    branch = graph(
-        [
-            node("Constant", [], "k", value=numpy_helper.from_array(normal(bulk))),
-            window("MaxPool", "up", "m", 2, 2),
-        ]
-    )
-    nodes = [
-        node("Pad", "x,pads", "p"),
-        window("MaxPool", "p", "pool", 3, 2, 1, ceil_mode=1),
-        node("Shape", "pool", "shape"),
-        node("Reshape", "pool,shape", "r"),
-        node("Conv", "r,w3", "c", auto_pad="SAME_UPPER", strides=[2, 2], group=1),
-        window("ConvTranspose", "c", "up", 3, 2, 1, output_padding=[1, 1]),
-        node(
-            "If", "flag", "either", then_branch=branch, else_branch=graph([node("Relu", "up", "e")])
-        ),
-        node("Concat", "up,up", "y", axis=1),
-    ]
-    whole = net(
-        nodes,
-        [9, "w"],
-        constants={"pads": [0, 0, 1, 1] * 2, "raw": normal(bulk)},
-        more_inputs=[value("flag", [], 9)],
-    )
-    whole.graph.initializer.append(helper.make_tensor("floats", 1, [bulk], normal(bulk)))
-    return whole.SerializeToString()
-
-
-TARGETS = {
-    wire: varied_model(1030),
-    model: varied_model(1),
-    prototxt: NET.encode(),
-    caffemodel: caffe_files.caffemodel(WEIGHTS),
-    config: CONFIG.encode(),
-    baseline: (ROOT / "tests/stored/baseline-1.json").read_bytes(),
-}
 
 if __name__ == "__main__":
-    import atheris
-
-    (target,) = (each for each in TARGETS if each.__name__ == sys.argv[1])
-    with (
-        atheris.instrument_imports(include=["convcheck"]),
-        tempfile.TemporaryDirectory() as scratch,
-    ):
-        corpus = Path(scratch, "corpus")
-        corpus.mkdir()
-        (corpus / "seed").write_bytes(TARGETS[target])
-        target(TARGETS[target], Path(scratch))
-        atheris.Setup(
-            [sys.argv[0], str(corpus), *sys.argv[2:]], lambda data: target(data, Path(scratch))
-        )
-        atheris.Fuzz()
+    main()
