@@ -34,9 +34,10 @@ def result(
 ) -> DiffResult:
     """The caller fills in the two models' names. `cosines` are over all samples, by output."""
     source, port = replay.pairing.source, replay.pairing.port
+    partners = set(replay.outputs.values())
     unpaired = {
         "source": tuple(name for name in source.outputs if name not in replay.outputs),
-        "converted": tuple(name for name in port.outputs if name not in replay.outputs.values()),
+        "converted": tuple(name for name in port.outputs if name not in partners),
     }
     noise = _noise(replay)
     found = [*_in_layers(replay, feeder.is_dynamic(feeds.pairs))]

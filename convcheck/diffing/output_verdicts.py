@@ -12,6 +12,7 @@ from convcheck.diffing.feeding import Feeder, Feeds
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay import outputs
 from convcheck.replay.blocks import descendants
+from convcheck.replay.steps import Step
 from convcheck.replay.walk import Replay
 from convcheck.results import Divergence, LayerNoise, OutputPair
 from convcheck.running import measures
@@ -27,7 +28,8 @@ class OutputVerdicts:
         self, replay: Replay, feeder: Feeder, feeds: Feeds, cosines: Mapping[str, float | None]
     ) -> None:
         self._replay, self._feeder, self._feeds = replay, feeder, feeds
-        pairs = (_output_pair(replay, a, b) for a, b in replay.outputs.items())
+        drifted = set(descendants([fault.pair.step for fault in replay.faults]))
+        pairs = (_output_pair(replay, a, b, drifted) for a, b in replay.outputs.items())
         self.pairs = tuple(replace(x, cosine=cosines.get(x.source, x.cosine)) for x in pairs)
 
     def spoiled(self, noise: Sequence[LayerNoise], min_cosine: float) -> list[Divergence]:
@@ -76,7 +78,7 @@ class OutputVerdicts:
                 yield wording.crossed(name, paired[name])
 
 
-def _output_pair(replay: Replay, a: str, b: str) -> OutputPair:
+def _output_pair(replay: Replay, a: str, b: str, drifted: Collection[Step]) -> OutputPair:
     """End to end, with each model left to itself."""
     ours, theirs = replay.pairing.source.outputs[a], replay.pairing.port.outputs[b]
     shapes = ours.value.shape, theirs.value.shape
@@ -84,13 +86,12 @@ def _output_pair(replay: Replay, a: str, b: str) -> OutputPair:
     if match is None or match.fit is None:
         return OutputPair(a, b, *shapes, equal=False, max_abs_error=None, relative_error=None)
     # Rounding that a deep net magnifies is no drift, so long as every layer replays equal.
-    after_a_fault = ours in descendants([fault.pair.step for fault in replay.faults])
     scores = ours.value.dtype.kind == "f" and ours.value.size > 0
     return OutputPair(
         a,
         b,
         *shapes,
-        equal=match.equal or not after_a_fault,
+        equal=match.equal or ours not in drifted,
         max_abs_error=match.fit.largest,
         relative_error=match.fit.relative,
         cosine=median_cosine(ours.value, match.value) if scores else None,

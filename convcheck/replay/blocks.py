@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
+from math import inf
 from typing import NamedTuple
 
 from convcheck.replay.steps import Step
@@ -22,21 +23,39 @@ class Block(NamedTuple):
         return [step for step in self.steps if step.computes and not step.recodes]
 
 
-def behind(end: Step, matched: Container[Step], most: float = float("inf")) -> Block | None:
-    """None if it has more than `most` steps."""
+def behind(
+    end: Step, matched: Container[Step], most: float = inf, deepest: float = inf
+) -> Block | None:
+    """None if it has more than `most` steps, or a depth beyond `deepest`."""
     found, inner, feeders = [end], [], []
-    seen = {end}
+    after = {end: 0}  # for each step that was seen, the layers on one path from it to the end
     for step in found:
         if step in matched or not step.parents:
             feeders.append(step)
             continue
         inner.append(step)
-        if len(inner) > most:
+        depth = after[step] + (step.role is Role.MIXES)
+        if len(inner) > most or depth > deepest:
             return None
-        found += (parent for parent in step.parents if parent not in seen)
-        seen.update(step.parents)
+        for parent in step.parents:
+            if parent not in after:
+                after[parent] = depth
+                found.append(parent)
     depths = depths_of(sorted(inner, key=lambda step: step.position))
-    return Block(steps=tuple(depths), feeders=tuple(feeders), depth=depths.get(end, 0))
+    block = Block(steps=tuple(depths), feeders=tuple(feeders), depth=depths.get(end, 0))
+    return block if block.depth <= deepest else None
+
+
+def computes_since(end: Step, matched: Container[Step]) -> bool:
+    """Whether a step's block has any `computing` step. It looks no further than the first."""
+    waiting, seen = [end], {end}
+    for step in waiting:
+        if step.parents and step not in matched:
+            if step.computes and not step.recodes:
+                return True
+            waiting += (parent for parent in step.parents if parent not in seen)
+            seen.update(step.parents)
+    return False
 
 
 def depths_of(steps: Iterable[Step]) -> dict[Step, int]:

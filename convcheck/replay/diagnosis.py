@@ -58,6 +58,15 @@ def diagnose(pairing: Pairing, stall: Step, output: Step | None) -> Match | Diag
     return guess and _at(pairing, stall, guess)
 
 
+def by_cause(pairing: Pairing, target: Step) -> Diagnosis | None:
+    """A fault before a tensor of the port, if a specific cause shows whose counterpart that is."""
+    if not pairing.block(target).computing:
+        return None
+    suspect = Suspect(pairing, target)
+    proof = causes.prove_specific(suspect)
+    return proof and Diagnosis(proof.match, proof, suspect.rerun)
+
+
 def second_look(pairing: Pairing, match: Match) -> Diagnosis | None:
     """A fault that a match's allowance has covered."""
     if pairing.tolerance is not None or match.fit is None:

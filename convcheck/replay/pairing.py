@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from copy import copy
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from convcheck.running.roles import Role
 BLOCK_STEPS = 96  # more than any one layer is spelled in
 CLEAN = 0.01  # of what is allowed: an error so small that no other tensor could fit better
 _CANDIDATES = 64  # steps of the source that are tried for one of the port
+_MANY_READERS, _NEAR_READERS = 32, 8  # of one tensor: from which on so few are tried first
 # Under noise, what is added to the error of each further step that fits, and of one that a bias or
 # a BatchNorm is still to follow. A wrong choice would apply that step twice, or not at all.
 _LATER, _UNFINISHED = 0.1, 0.5
@@ -62,6 +64,9 @@ class Pairing:
         self.matches: dict[Step, tuple[Match, ...]] = {}  # by the port's step
         self.moved = source.model.channels_last != port.model.channels_last  # their layouts differ
         self._spent: set[Step] = set()  # steps of the source whose every reader is accounted for
+        self.port_spent: set[Step] = set()  # and those of the port
+        self._latest = 0  # the position of the source's step that was matched last
+        self._has_many_readers = any(len(x.children) > _MANY_READERS for x in source.steps)
         self._batched: set[Step] = set()  # steps of the port with another batch than the source's
         self._memory = Memory()
         self._port_reach = lru_cache(maxsize=4)(_recorded_reach)
@@ -75,17 +80,16 @@ class Pairing:
             self.anchor(self.nearest(step, target, self.rerun(target)))
 
     def anchor(self, match: Match) -> None:
-        self.anchors[match.step] = match.value
-        for step in reversed(match.ours.steps):
-            if all(child in self._spent or child in self.anchors for child in step.children):
-                self._spent.add(step)
+        self.anchors[match.step], self._latest = match.value, match.step.position
         self.matches[match.target] = (*self.matches.get(match.target, ()), match)
+        _spend(match.ours, self.anchors, self._spent)
+        _spend(match.theirs, self.matches, self.port_spent)
 
     def supposing(self, match: Match) -> Pairing:
         """A copy with one more match."""
         other = copy(self)
         other.anchors, other.matches = dict(self.anchors), dict(self.matches)
-        other._spent = set(self._spent)
+        other._spent, other.port_spent = set(self._spent), set()
         other.anchor(match)
         return other
 
@@ -101,24 +105,46 @@ class Pairing:
         own = {match.step: match.value for match in self.inputs_of(target)}
         return Rerun(ChainMap(own, self.anchors), self._memory)
 
-    def ahead(self, target: Step, depth: int) -> dict[Step, int]:
-        """The unmatched steps of the source that follow the target's inputs, with their depths."""
+    def ahead(self, target: Step, depth: int, *, nearby: bool = False) -> dict[Step, int]:
+        """The unmatched steps of the source that follow the target's inputs, with their depths.
+
+        Of a tensor with very many readers, such as a mask, it takes only those `nearby`, as it does
+        if another input leads to the same steps.
+        """
         waiting = [match.step for match in self.inputs_of(target)]
+        nearby = nearby or any(len(step.children) <= _MANY_READERS for step in waiting)
         seen, found = set(waiting), {}
         for step in waiting:
-            for child in (child for child in step.children if child not in seen):
+            for child in self._near_the_latest(step.children) if nearby else step.children:
+                if child in seen:
+                    continue
                 seen.add(child)
                 if child in self.anchors:  # the port may apply it later, as a ReLU after a pool
                     waiting += [] if child.role is Role.MIXES else [child]
-                elif (block := behind(child, self.anchors, BLOCK_STEPS)) and block.depth <= depth:
+                elif block := behind(child, self.anchors, BLOCK_STEPS, depth):
                     found[child] = block.depth
                     waiting += [child] if len(found) < _CANDIDATES else []
         return {x: found[x] for x in sorted(found.keys() - self._spent, key=lambda x: x.position)}
 
+    def _near_the_latest(self, readers: list[Step]) -> list[Step]:
+        """Two models mostly run in one order, so the next match lies just after the last."""
+        if len(readers) <= _MANY_READERS:
+            return readers
+        at = bisect(readers, self._latest, key=lambda step: step.position)
+        return readers[max(at - 1, 0) : at + _NEAR_READERS]
+
     def find(self, target: Step, extra_depth: int = 0) -> Match | None:
         """The source's step that gives this tensor, if one near enough does."""
         block = self.block(target)
-        ahead = self.ahead(target, block.depth + extra_depth)
+        depth = block.depth + extra_depth
+        near = self.ahead(target, depth, nearby=True)
+        match = self._best_of(near, target, block)
+        if not self._has_many_readers or (match and match.telling):
+            return match
+        ahead = self.ahead(target, depth)
+        return match if ahead == near else self._best_of(ahead, target, block)
+
+    def _best_of(self, ahead: dict[Step, int], target: Step, block: Block) -> Match | None:
         later = sorted(
             filter(lambda x: x.computes, ahead), key=lambda x: abs(ahead[x] - block.depth)
         )
@@ -225,6 +251,12 @@ class Pairing:
 
     def _rebatched(self, x: Array) -> Array:
         return rebatched(x, own=self._batches[1], other=self._batches[0])
+
+
+def _spend(block: Block, matched: Container[Step], spent: set[Step]) -> None:
+    for step in reversed(block.steps):
+        if all(child in spent or child in matched for child in step.children):
+            spent.add(step)
 
 
 def grids_of(step: Step, target: Step) -> list[Clamp]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import ChainMap, OrderedDict
 from collections.abc import Mapping
 
 from convcheck.onnx_graph.facts import Array
-from convcheck.replay.blocks import whole_block
+from convcheck.replay.blocks import Block, whole_block
 from convcheck.replay.steps import Step
 from convcheck.running.operation import Operation
 
@@ -52,6 +52,10 @@ class Rerun:
                 self._values[each] = self._compute(each)
         return self._values.get(step, step.value)
 
+    def block_since(self, start: Step, end: Step) -> Block:
+        """The block of `end`, if `start` were known too."""
+        return whole_block(end, ChainMap({start: start.value}, self.known))  # type: ignore[arg-type]
+
     def __contains__(self, step: object) -> bool:
         return step in self.known or step in self._values
 
@@ -78,7 +82,7 @@ class Rerun:
         self, changes: Mapping[Step, Operation], values: Mapping[Step, Array]
     ) -> Rerun | None:
         """Another, in which some steps do otherwise or have other values. None if one cannot."""
-        other = Rerun({**self.known, **values}, self._memory)
+        other = Rerun(ChainMap(dict(values), self.known), self._memory)  # type: ignore[arg-type]
         for step in sorted(changes, key=lambda step: step.position):
             operation, by_tensor = changes[step], step.run.by_tensor
             later = {

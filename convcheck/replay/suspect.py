@@ -165,7 +165,7 @@ class Suspect:
         """Whether the source goes on from here to the place of the fault, by more than a ReLU."""
         if not self._end or target is not self._end.target:
             return False
-        rest = whole_block(self._end.step, {*self.rerun.known, step}).computing
+        rest = self.rerun.block_since(step, self._end.step).computing
         return any(not later.op.startswith("relu") for later in rest)
 
     def _is_far_closer(

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay import diagnosis, outputs, placing
-from convcheck.replay.blocks import behind, descendants, whole_block
+from convcheck.replay.blocks import behind, computes_since, descendants, whole_block
 from convcheck.replay.causes.precision import overflows_half
 from convcheck.replay.diagnosis import DEEPEST, Diagnosis
 from convcheck.replay.pairing import BLOCK_STEPS, Match, Pairing
-from convcheck.replay.steps import Step
+from convcheck.replay.steps import Step, Steps
 from convcheck.replay.suspect import Proof
 from convcheck.running.operation import Operation
 from convcheck.running.roles import Role
@@ -43,14 +45,28 @@ class Replay:
         self.unjudged: list[Step] = []  # of the source: a fault before it left nothing to go on
         ours, theirs = pairing.source.outputs, pairing.port.outputs
         self._wanted = [step for name, step in ours.items() if name not in skipped]
+        self._leads_to = _outputs_after(pairing.source, self._wanted)
         self._tried: dict[Step, object] = {}  # each unmatched step, with what it was tried on
         self._blamed: set[tuple[Step, Step]] = set()
         self._abandoned: set[Step] = set()
         self._match_all()
+        self._prove_renamed_outputs()
         self.outputs = outputs.pair(pairing, told, skipped, whole)
         for a, b in self.outputs.items():
             while not self._is_settled(ours[a], theirs[b]):
                 self._resolve(theirs[b], ours[a])
+                self._match_all()
+
+    def _prove_renamed_outputs(self) -> None:
+        """If several are wrong, neither names nor values tell which is which, but a cause does."""
+        pairing = self.pairing
+        renamed = (
+            x for name, x in pairing.port.outputs.items() if name not in pairing.source.outputs
+        )
+        wrong = [x for x in renamed if computes_since(x, pairing.matches)]
+        for target in wrong if len(wrong) > 1 else ():
+            if target not in self._abandoned and (found := diagnosis.by_cause(pairing, target)):
+                self._blame(found)
                 self._match_all()
 
     def _is_settled(self, ours: Step, theirs: Step) -> bool:
@@ -76,10 +92,11 @@ class Replay:
     def _advance(self) -> Step | None:
         """Match all that can be, which clears sound branches away. Gives the first stall."""
         blocked, blamed, stall = set(self._abandoned), len(self._blamed), None
+        matches, spent = self.pairing.matches, self.pairing.port_spent
         for target in self.pairing.port.steps:
             if len(self._blamed) > blamed:
                 break
-            if target in self.pairing.matches:
+            if target in matches or (target in spent and target in self._tried):
                 continue
             if target in blocked or not blocked.isdisjoint(target.parents):
                 blocked.add(target)
@@ -90,8 +107,7 @@ class Replay:
 
     def _try(self, target: Step) -> bool:
         """Look for the target's match. False if the runs have parted by here."""
-        block = behind(target, self.pairing.matches, BLOCK_STEPS)
-        if block is None or block.depth > DEEPEST:
+        if not behind(target, self.pairing.matches, BLOCK_STEPS, DEEPEST):
             return False
         inputs = [id(match) for match in self.pairing.inputs_of(target)]
         if self._tried.get(target) != inputs and (match := self.pairing.find(target)):
@@ -105,8 +121,9 @@ class Replay:
         anchors = self.pairing.anchors
         starts = [match.step for match in self.pairing.inputs_of(stall)]
         unmatched = [x for step in starts for x in step.children if x not in anchors]
-        later = set(descendants(unmatched or starts))
-        return any(whole_block(step, anchors).computing for step in self._wanted if step in later)
+        later = reduce(or_, (self._leads_to[step] for step in unmatched or starts), 0)
+        wanted = (step for at, step in enumerate(self._wanted) if later >> at & 1)
+        return any(computes_since(step, anchors) for step in wanted)
 
     def _accept(self, match: Match) -> None:
         found = diagnosis.second_look(self.pairing, match)
@@ -178,6 +195,15 @@ class Replay:
             steps = next(filter(None, earlier), [])
         layers = sorted(steps, key=lambda x: (x.role is not Role.MIXES, "pad" in x.op))
         return layers or [*pair.ours.steps[:1]] or [pair.step]
+
+
+def _outputs_after(run: Steps, outputs: list[Step]) -> dict[Step, int]:
+    """For each step, those of the outputs that it leads to, as one bit for each."""
+    bits = dict.fromkeys(run.steps, 0) | {step: 1 << at for at, step in enumerate(outputs)}
+    for step in reversed(run.steps):
+        for parent in step.parents:
+            bits[parent] |= bits[step]
+    return bits
 
 
 def _overflowed(match: Match) -> bool:

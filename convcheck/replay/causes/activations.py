@@ -135,7 +135,7 @@ def _activations(suspect: Suspect) -> Iterator[tuple[Step, Step, Array, str]]:
             yield step, step, x, _name(single_layer.run(operation.after[0].with_operand(0, _PROBE)))
             continue
         for root in (*block.feeders, *block.steps[:-1]):
-            between = whole_block(step, {*suspect.rerun.known, root})
+            between = suspect.rerun.block_since(root, step)
             alone = between.steps and between.feeders == (root,)
             if alone and (name := _name_between(suspect, root, between.steps)):
                 covered.update([root, *between.steps])

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 
-from convcheck.formats.dump.tensors import Tensor
+from convcheck.formats.dump.tensors import Tensor, plain_name
 from convcheck.geometry import Ints
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import Alignment, alignments, sample
 
 _HUGE, _TINY = 1e15, 1e-60
+_RADII = (1e-5, 2e-3, inf)  # relative errors: of float32, of half precision, and any
 
 
 class Likeness(NamedTuple):
@@ -26,12 +27,35 @@ class Likeness(NamedTuple):
     alignment: Alignment
 
 
-class _Table(NamedTuple):
+class _Table:
     """A sample of each tensor of one size, in each layout that gives one shape."""
 
-    rows: list[tuple[Tensor, Alignment]]
-    cells: Array
-    squares: Array  # the sum of them, in each row
+    def __init__(self, rows: list[tuple[Tensor, Alignment]], cells: Array) -> None:
+        self.rows, self._cells, self._squares = rows, cells, np.square(cells).sum(1)
+        # Two samples that are near each other are no further apart along any one direction.
+        direction = np.random.default_rng(0).standard_normal(cells.shape[1])
+        self._direction = direction / (np.linalg.norm(direction) or 1)
+        along = cells @ self._direction
+        self._order = np.argsort(along)
+        self._along = along[self._order]
+
+    def within(self, radius: float, cells: Array) -> list[int]:
+        """The rows whose error is at most the radius, the nearest first."""
+        own = cells @ cells
+        rows, table = np.arange(len(self.rows)), self._cells
+        if radius < 1:
+            along, reach = cells @ self._direction, radius / (1 - radius) * own**0.5 + _TINY
+            start, end = np.searchsorted(self._along, [along - reach, along + reach])
+            rows = np.sort(self._order[start:end])
+            table = table[rows]
+        # One product ranks them all; only those that are asked for are measured exactly.
+        squares = self._squares[rows]
+        errors = (squares + own - 2 * (table @ cells)) / (np.maximum(squares, own) + _TINY)
+        ranks = np.argsort(errors.round(12), kind="stable")
+        return list(rows[ranks[errors[ranks] <= radius**2]].tolist())
+
+    def likeness(self, row: int, cells: Array) -> Likeness:
+        return Likeness(_error(cells, self._cells[row]), *self.rows[row])
 
 
 class Catalogue:
@@ -42,28 +66,40 @@ class Catalogue:
         self.read = lru_cache(maxsize=8)(Tensor.read)
         self._by_size: dict[int, list[Tensor]] = defaultdict(list)
         self._tables: dict[Ints, _Table] = {}
+        self.places = {tensor: at for at, tensor in enumerate(tensors)}
+        self.by_name: dict[str, list[Tensor]] = defaultdict(list)
         for tensor in tensors:
+            self.by_name[plain_name(tensor.name)].append(tensor)
             self._by_size[tensor.size].append(tensor)
 
-    def nearest(self, x: Array, taken: Container[Tensor]) -> Iterator[Likeness]:
-        """All of its size that are not taken, the nearest first."""
+    def nearest(
+        self, x: Array, taken: Container[Tensor], within: float = inf
+    ) -> Iterator[Likeness]:
+        """All of its size that are not taken, the nearest first. It may stop beyond `within`."""
         if x.size not in self._by_size:
             return
-        rows, table, squares = self._table(x.shape)
-        cells = _cells(x)
-        # One product ranks them all; only those that are asked for are measured exactly.
-        own = cells @ cells
-        errors = (squares + own - 2 * (table @ cells)) / (np.maximum(squares, own) + _TINY)
-        for at in np.argsort(errors.round(12), kind="stable"):
-            if rows[at][0] not in taken:
-                yield Likeness(_error(cells, table[at]), *rows[at])
+        table, cells, given = self._table(x.shape), _cells(x), set[int]()
+        # Most searches end with a tensor that is all but equal, so those are looked for first.
+        for radius in _RADII:
+            for at in table.within(radius, cells):
+                if at not in given and table.rows[at][0] not in taken:
+                    given.add(at)
+                    yield table.likeness(at, cells)
+            if radius >= within:
+                return
+
+    def likenesses(self, x: Array, tensor: Tensor) -> list[Likeness]:
+        """One tensor in each layout that gives the array's shape."""
+        layouts = alignments(x.shape, tensor.shape)
+        errors = (_error(_cells(x), _cells_in(self.read(tensor), each)) for each in layouts)
+        return [Likeness(e, tensor, each) for e, each in zip(errors, layouts, strict=True)]
 
     def _table(self, shape: Ints) -> _Table:
         if shape not in self._tables:
             tensors = self._by_size[prod(shape)]
             rows = [(x, each) for x in tensors for each in alignments(shape, x.shape)]
             cells = np.stack([_cells_in(self.read(tensor), each) for tensor, each in rows])
-            self._tables[shape] = _Table(rows, cells, squares=np.square(cells).sum(1))
+            self._tables[shape] = _Table(rows, cells)
         return self._tables[shape]
 
 

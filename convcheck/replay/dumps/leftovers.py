@@ -39,7 +39,7 @@ def after_outputs(matches: Matches) -> Iterator[Pair]:
 
     That place is the output's name or, in a dump that is in running order, the very end.
     """
-    places = {tensor: at for at, tensor in enumerate(matches.dump.tensors)}
+    places = matches.dump.places
     in_order = len(matches.pairs) >= _FEWEST_IN_ORDER and all(
         parent not in matches.pairs or places[matches.pairs[parent].tensor] <= places[pair.tensor]
         for pair in matches.pairs.values()

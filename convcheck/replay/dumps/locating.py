@@ -14,10 +14,12 @@ from convcheck.replay.dumps.judge import FUSED
 from convcheck.replay.dumps.matches import FOLLOWED, Matches
 from convcheck.replay.dumps.pairs import Pair, is_named
 from convcheck.replay.placing import UNRELATED
+from convcheck.replay.rerun import Rerun
 from convcheck.replay.steps import Step, is_constant
 from convcheck.running.roles import Role
 
 _MOST_PAIRS = 96  # tried for one step as the place of a fault, and twice that in all
+_MANY = 16  # of one size: the right one is then far down the list, or not on it
 
 
 def borne_out(matches: Matches, depths: range) -> Pair | None:
@@ -32,27 +34,34 @@ def borne_out(matches: Matches, depths: range) -> Pair | None:
 def pairs_to_try(matches: Matches, depths: range) -> list[tuple[Step, Likeness]]:
     """The likeliest first: the nearest layer, a name in common, the dump's layout, values."""
     rerun, found = matches.rerun(), []
-    layouts = {x.alignment[:2] for x in matches.pairs.values()}
     for step, depth in matches.ahead(depths[-1]):
-        if depth not in depths:
+        if depth not in depths or not (step.computes or step in matches.outputs):
             continue
-        usual = (x for x in matches.candidates(step, rerun) if not x.alignment.swaps_axes)
-        for like in islice(usual, _MOST_PAIRS) if step.computes or step in matches.outputs else ():
+        for like, is_hinted in _likely(matches, step, rerun).items():
+            named, known = is_named(like.tensor, step), like.alignment[:2] in matches.layouts
             shaped = len(like.tensor.shape) == 1 or like.alignment.keeps_axes(like.tensor.shape)
-            hints = is_named(like.tensor, step), shaped, like.alignment[:2] in layouts
-            order = depth, not hints[0], not hints[1], like.error - 0.1 * hints[2]
+            order = depth, not named, not shaped, not is_hinted, like.error - 0.1 * known
             found.append((order, step, like))
     found.sort(key=lambda each: each[0])
     return [(step, like) for _, step, like in found[: 2 * _MOST_PAIRS]]
+
+
+def _likely(matches: Matches, step: Step, rerun: Rerun) -> dict[Likeness, bool]:
+    """The tensors that a faulty step may have made, and whether a name or a place says so."""
+    usual = (x for x in matches.candidates(step, rerun) if not x.alignment.swaps_axes)
+    nearest = list(islice(usual, _MOST_PAIRS))
+    hinted = matches.hinted(step, rerun) if len(nearest) > _MANY else ()
+    found = {like: True for like in hinted if not like.alignment.swaps_axes}
+    return found | {like: False for like in nearest if like not in found}
 
 
 def earliest(matches: Matches, pair: Pair) -> Pair:
     """The first tensor from which a fault's own follows, as a ReLU's does from its layer's."""
     rerun = matches.rerun()
     for step in (x for x in pair.block.steps[:-1][-FOLLOWED:] if x.computes):
-        likes = islice(matches.candidates(step, rerun), _MOST_PAIRS)
+        likes = _likely(matches, step, rerun)
         for like in sorted(likes, key=lambda x: not is_named(x.tensor, step)):
-            if like.tensor is pair.tensor or like.alignment.swaps_axes:
+            if like.tensor is pair.tensor:
                 continue
             earlier = matches.pair(step, like, rerun)
             if not _is_activated(matches, earlier) and matches.gives(earlier, pair):

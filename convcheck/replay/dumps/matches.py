@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, takewhile
 
 import numpy as np
 
-from convcheck.formats.dump.tensors import Tensor
+from convcheck.formats.dump.tensors import Tensor, plain_name
 from convcheck.geometry import Ints
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.blocks import whole_block
@@ -24,6 +24,7 @@ from convcheck.running.roles import Role
 JUDGED = 3  # of the nearest tensors, for one step
 FOLLOWED = 48  # steps after a pair, among which one must match
 CLEARLY = 0.7  # times an error
+_NEXT_IN_ORDER = 4  # tensors: a layer's, and those of its bias and activation
 
 
 class Matches:
@@ -33,6 +34,7 @@ class Matches:
         self.source, self.dump, self.judge = source, dump, judge
         self.pairs: dict[Step, Pair] = {}
         self.taken: set[Tensor] = set()
+        self.layouts: set[tuple[Ints, Ints]] = set()  # of the pairs
         self.anchors = {step: step.value for step in source.steps if not step.parents}
         self.passed = set(self.anchors)  # the anchors, and all the steps that led to them
         self.outputs = set(source.outputs.values())
@@ -50,14 +52,28 @@ class Matches:
 
     def candidates(self, step: Step, rerun: Rerun) -> Iterator[Likeness]:
         """The tensors that the step may be, the nearest first."""
-        found = self.dump.nearest(rerun.value(step), self.taken)
+        return self._allowed(step, self.dump.nearest(rerun.value(step), self.taken))
+
+    def hinted(self, step: Step, rerun: Rerun) -> Iterator[Likeness]:
+        """Those that its name or its place suggests, however far a fault has moved their values.
+
+        Its place is just after the tensor that was matched last, if the dump is in running order.
+        """
+        latest = self.dump.places[next(reversed(self.pairs.values())).tensor] if self.pairs else -1
+        following = self.dump.tensors[latest + 1 : latest + 1 + _NEXT_IN_ORDER]
+        named = self.dump.by_name.get(plain_name(step.tensor), ())
+        x = rerun.value(step)
+        for tensor in dict.fromkeys([*named, *following]):
+            if tensor.size == x.size and tensor not in self.taken:
+                yield from self._allowed(step, self.dump.likenesses(x, tensor))
+
+    def _allowed(self, step: Step, found: Iterable[Likeness]) -> Iterator[Likeness]:
         if step not in self.outputs:
             # An output's cells must be in its own order, and not only in that of an earlier tensor.
             theirs = {x for x in self._shapes_of_outputs(step) if len(x) > 1} - {step.value.shape}
             return (x for x in found if x.tensor.shape not in theirs)
         # An output has its axes swapped only if the whole dump has.
-        usual = {x.alignment[:2] for x in self.pairs.values()}
-        return (x for x in found if not x.alignment.swaps_axes or x.alignment[:2] in usual)
+        return (x for x in found if not x.alignment.swaps_axes or x.alignment[:2] in self.layouts)
 
     def pair(self, step: Step, like: Likeness, rerun: Rerun) -> Pair:
         """Not yet judged."""
@@ -108,6 +124,7 @@ class Matches:
         same = pair.fit and not pair.fit.largest
         self.anchors[pair.step] = pair.ours if same else pair.as_anchor[pair.step]
         self.pairs[pair.step] = pair
+        self.layouts.add(pair.alignment[:2])
         self.passed.update(pair.block.steps)
         self.taken.add(pair.tensor)
         # An output's own copy is kept for it, to show that its cells are in the right order.
@@ -135,7 +152,7 @@ class Matches:
         return shapes.union(*map(self._shapes_of_outputs, moved))
 
     def _take_copies(self, x: Array, keep: set[Ints] | None = None) -> None:
-        for like in takewhile(lambda each: not each.error, self.dump.nearest(x, self.taken)):
+        for like in takewhile(lambda each: not each.error, self.dump.nearest(x, self.taken, 0)):
             if like.tensor.shape not in (keep or ()) and np.array_equal(
                 like.alignment.apply(self.dump.read(like.tensor)), x, equal_nan=True
             ):
