@@ -2,24 +2,37 @@
 
 import gc
 import sys
+from contextlib import nullcontext
 
-from convcheck.cli import terminal
 from convcheck.errors import reason
+from convcheck.isolation.children import head_start
+
+_NEED_NO_MODEL = {"-h", "--help", "--version", "explain", "targets"}
 
 
 def main() -> None:
     """The `convcheck` program."""
     # A run is short and builds few cycles, so looking for them often only costs time.
     gc.set_threshold(200_000)
+    # Importing onnx takes as long as reading the options, so the two go on side by side.
+    reads_models = sys.argv[1:] and _NEED_NO_MODEL.isdisjoint(sys.argv)
+    try:
+        with head_start("convcheck.formats.onnx") if reads_models else nullcontext():
+            _run()
+    except KeyboardInterrupt:
+        sys.exit(130)  # as a shell reports Ctrl-C
+    finally:
+        gc.freeze()  # spares the sweep of every object at exit
+
+
+def _run() -> None:
+    from convcheck.cli import terminal
+
     terminal.prepare()
     try:
         from convcheck.cli.app import app
 
         app(prog_name="convcheck")
-    except KeyboardInterrupt:
-        sys.exit(130)  # as a shell reports Ctrl-C
     except Exception as error:  # left alone it would exit 1, which reads as a finding
         terminal.complain(reason(error))
         sys.exit(2)
-    finally:
-        gc.freeze()  # spares the sweep of every object at exit

@@ -7,8 +7,9 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,17 +28,24 @@ _SECONDS_TO_CLEAN_UP = 5
 class Child:
     """A process that does items for one service, one after another. All that crosses is pickled."""
 
-    def __init__(self, service: Service, share: int) -> None:
-        """`share` is its part of `machine.at_once()`."""
+    def __init__(self, imports: Sequence[str] = ()) -> None:
+        """It imports these modules while it waits to be hired."""
         self.pipe, theirs = _PROCESSES.Pipe()
-        self._process = _PROCESSES.Process(target=_serve, args=(theirs, service, share))
+        self._process = _PROCESSES.Process(target=_serve, args=(theirs, imports))
         # Python warns of a fork beside any thread, even an idle one of numpy's.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning), theirs:
             self._process.start()
 
+    def hire(self, service: Service, share: int) -> None:
+        """`share` is its part of `machine.at_once()`."""
+        self._send(service, share)
+
     def give(self, item: object) -> None:
+        self._send(item)
+
+    def _send(self, *message: object) -> None:
         with suppress(OSError):  # if it has died, `receive` will say so
-            self.pipe.send((item,))
+            self.pipe.send(message)
 
     def receive(self) -> tuple[Any, ...]:
         """Its next message: a kind, and what goes with that. The last may be "died"."""
@@ -50,8 +58,7 @@ class Child:
 
     def dismiss(self) -> None:
         """Let an idle one go."""
-        with suppress(OSError):
-            self.pipe.send(())
+        self._send()
 
     def interrupt(self) -> None:
         """Make a busy one clean up and go."""
@@ -67,12 +74,11 @@ class Child:
             self.pipe.close()
 
 
-def _serve(pipe: Connection, service: Service, share: int) -> None:
+def _serve(pipe: Connection, imports: Sequence[str]) -> None:
     """The child's whole life."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # its parent gets Ctrl-C too, and interrupts it
     outputs.forget_stop_signals()
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    machine.take_share(share)
     lock = threading.Lock()
 
     def send(*message: object) -> None:
@@ -81,6 +87,9 @@ def _serve(pipe: Connection, service: Service, share: int) -> None:
 
     progress.report_to(send)
     try:
+        _import(imports)
+        service, share = pipe.recv()
+        machine.take_share(share)
         with service() as do:
             while given := pipe.recv():
                 send("begun")
@@ -90,6 +99,16 @@ def _serve(pipe: Connection, service: Service, share: int) -> None:
         send(
             "failed", error if isinstance(error, ConvcheckError) else ConvcheckError(reason(error))
         )
+
+
+def _import(modules: Sequence[str]) -> None:
+    if modules and "OPENBLAS_NUM_THREADS" not in os.environ:
+        # numpy's threads would spin on the cores that the parent and the runtimes need.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+    for module in modules:
+        import_module(module)
 
 
 def _end_with_parent() -> None:

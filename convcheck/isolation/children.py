@@ -7,8 +7,8 @@ import operator
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from multiprocessing import current_process
 from multiprocessing.connection import wait
@@ -26,6 +26,23 @@ _LIKELY_CAUSES = {
     "SIGBUS": "as when a file is cut short while it is being read",
     "SIGKILL": "as when the machine runs out of memory",
 }
+_spares: list[Child] = []
+_imports: list[str] = []  # that every child starts with
+
+
+@contextmanager
+def head_start(*imports: str) -> Iterator[None]:
+    """Have a child import these while the caller works out what there is to do."""
+    _imports[:] = imports
+    _spares.append(Child(imports))
+    try:
+        yield
+    finally:
+        for unused in _spares:
+            unused.interrupt()
+            unused.bury()
+        _spares.clear()
+        _imports.clear()
 
 
 @dataclass
@@ -109,7 +126,9 @@ class Children:
         return results
 
     def _start(self, siblings: int) -> Child:
-        return Child(self._service, share=self._at_once // siblings)
+        child = _spares.pop() if _spares else Child(_imports)
+        child.hire(self._service, share=self._at_once // siblings)
+        return child
 
     def _hear(self, child: Child, results: list[Any], listener: Listener, patience: float) -> None:
         """Act on a child's next message."""

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from pathlib import Path
@@ -113,6 +112,8 @@ class Workers:
         """Several at once, for functions that spend their time waiting for jobs."""
         if len(items) < 2:
             return [function(item) for item in items]
+        from concurrent.futures import ThreadPoolExecutor  # most commands never need it
+
         with ThreadPoolExecutor(self.at_once) as threads:
             try:
                 context = copy_context()  # it holds the time allowed for a loop
