@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -104,8 +105,12 @@ class UserData:
             rank = content.array.ndim if isinstance(content, Stored) else 4
             fitting = (given for given in waiting if len(given.dims or ()) == rank)
             matched[next(fitting, waiting[0]).name] = content
-        if not matched and (spare := self.spare(inputs)):
-            raise ConvcheckError(f"{self.option}: {unknown('input', spare[0], by_name)}")
+        # A file may hold more than the inputs, such as labels. But a misspelt name must not leave
+        # its input to seeded values.
+        unfed = [name for name in by_name if name not in matched]
+        for name in self.spare(inputs):
+            if not matched or get_close_matches(name, unfed):
+                raise ConvcheckError(f"{self.option}: {unknown('input', name, unfed)}")
         return matched
 
     def fit(self, model: Fed) -> Samples:

@@ -35,8 +35,11 @@ def choose(
         _refuse_misfit(model, trace, searched)
     sized = all(layer.spatial(s.input) for layer, s in zip(model.layers, trace.at(), strict=True))
     variables = spatial_variables(model, trace.probes[0], free, every_layer_sized=sized)
+    trace = _with_least_batches(model, trace, searched, variables)
+    batches = (x for x in searched if x.is_batch and (x.allowed is None or 2 in x.allowed))
     return Space(
-        trace=_with_least_batches(model, trace, searched, variables),
+        trace=trace,
+        batches=tuple(each for each in batches if each.value(trace.probes[0]) == 1),
         variables=tuple(variables),
         chosen=any(not variable.allowed and not variable.is_batch for variable in searched),
     )

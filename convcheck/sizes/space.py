@@ -52,6 +52,7 @@ class Space:
     trace: Trace  # at the one size that is reported and run
     variables: tuple[Variable, ...] = ()
     chosen: bool = False  # by us, not by the file or the user
+    batches: tuple[Variable, ...] = ()  # that are 1 at the base, and are free to be larger
 
     @property
     def base(self) -> Shapes:

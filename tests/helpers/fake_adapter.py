@@ -7,6 +7,7 @@ so one worker serves many tests. Unless noted, a fault's value is operators, sep
     wrong_fused     "A B": B is wrong where it reads A
     wrong_cut_out   wrong only where it reads an input of the graph
     wrong_odd       wrong only if the first input's width is odd
+    wrong_batched   wrong only if the first input holds several samples
     wrong_dynamic   wrong only if an input's size is left open
     wrong_graph     a graph's name: the last node of that graph is wrong
     same_padding    its pads are replaced by SAME_UPPER
@@ -133,6 +134,7 @@ def _hit(faults, kind, model, inputs):
             )
             or (listed("_cut_out") and node.input[0] in inputs)
             or (listed("_odd") and next(iter(inputs.values())).shape[-1] % 2)
+            or (listed("_batched") and len(next(iter(inputs.values()))) > 1)
             or (listed("_dynamic") and _is_open(model))
             or (faults.get(f"{kind}_graph") == model.graph.name and node == model.graph.node[-1])
         )

@@ -5,23 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
-from convcheck import limits
 from convcheck.checking.measuring import findings
 from convcheck.checking.measuring.bench import Bench
 from convcheck.checking.measuring.exported import Exported
 from convcheck.checking.measuring.locating import Search
 from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.measuring.reproducer import Reproducers
+from convcheck.checking.measuring.sizes_to_run import SizesToRun
 from convcheck.errors import CannotRun
-from convcheck.layers import Shapes, spell
+from convcheck.layers import spell
 from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
 from convcheck.runtimes.toolchains import Toolchain
 from convcheck.sizes.all_sizes import AllSizes
-from convcheck.sizes.covering import covering
 
 _MAGNIFIED = 100  # times one layer's rounding: an error in the outputs that needs a word
 _WORST_FIRST = ("crashed", "timed-out", "refused", "wrong", "right")
@@ -30,7 +28,8 @@ _WORST_FIRST = ("crashed", "timed-out", "refused", "wrong", "right")
 def measure(sizes: AllSizes, toolchains: Sequence[Toolchain], options: MeasureOptions) -> Measured:
     """Raises NotInstalled, or CannotRun if onnxruntime gives nothing to compare with."""
     benches = [Bench(options.workers, toolchain) for toolchain in toolchains]
-    all_shapes, notes = sizes_to_run(sizes)
+    to_run = SizesToRun(sizes, benches)
+    all_shapes, notes = to_run.shapes, to_run.notes
     reproducers = Reproducers(options.reproducer) if options.reproducer else None
     runs: dict[Bench, list[ToolchainRun]] = {bench: [] for bench in benches}
     found: dict[Bench, list[list[Finding]]] = {bench: [] for bench in benches}  # at each size
@@ -41,7 +40,7 @@ def measure(sizes: AllSizes, toolchains: Sequence[Toolchain], options: MeasureOp
                 options.workers.start(toolchain, 2)
         try:
             with exported.subject(options.workers, options.data, all_shapes) as subject:
-                for search in options.workers.map(partial(Search, subject=subject), benches):
+                for search in to_run.search(subject):
                     runs[search.bench].append(_whole_run(search))
                     earlier = found[search.bench]
                     earlier.append(_findings(search, exported, options, reproducers, earlier))
@@ -75,18 +74,6 @@ def _findings(
     return found
 
 
-def sizes_to_run(sizes: AllSizes) -> tuple[list[Shapes], list[str]]:
-    """Also gives a note if they are not enough."""
-    wanted = covering(sizes)
-    if len(wanted) <= limits.TOOLCHAIN_SIZES:
-        return wanted, []
-    note = (
-        f"Its strides take {len(wanted)} input sizes to meet every remainder, of which"
-        f" {limits.TOOLCHAIN_SIZES} were run. Name the size that you ship with --input-shape."
-    )
-    return wanted[: limits.TOOLCHAIN_SIZES], [note]
-
-
 def _whole_run(search: Search) -> ToolchainRun:
     bench, (_, ending, agreement) = search.bench, search.whole
     run = ToolchainRun(
@@ -112,7 +99,11 @@ def _worst(runs: Sequence[ToolchainRun]) -> ToolchainRun:
         error = math.inf if run.relative_error is None else run.relative_error
         return _WORST_FIRST.index(run.status), -error
 
-    return replace(min(runs, key=badness), sizes=tuple(run.sizes[0] for run in runs))
+    return replace(
+        min(runs, key=badness),
+        sizes=tuple(run.sizes[0] for run in runs),
+        unmeasured=tuple(sorted({name for run in runs for name in run.unmeasured})),
+    )
 
 
 def _identity(finding: Finding) -> tuple[str, str, str]:

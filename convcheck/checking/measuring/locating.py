@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
 
 from convcheck.checking.measuring import flow, shrinking
 from convcheck.checking.measuring.bench import DRIFT, REFUSAL, Bench, Trial
@@ -20,7 +20,8 @@ _MOST_CONFIRMATIONS = 3  # among like layers, before all of them count as right 
 class Search:
     """Making one does all the work. Read `whole`, `faults` and `notes`."""
 
-    def __init__(self, bench: Bench, subject: Subject) -> None:
+    def __init__(self, bench: Bench, subject: Subject, layers_are_known: bool = False) -> None:
+        """If the `layers_are_known` from a like size, none runs alone unless the whole differs."""
         self.bench, self.subject = bench, subject
         self.faults: list[Fault] = []
         self.notes: list[str] = []
@@ -30,9 +31,10 @@ class Search:
         self._cleared: set[Node] = set()  # right in place, but not if a fault before is taken out
         # As a rule the whole model converts, so its layers need not wait for it.
         whole = subject.whole(dynamic=self.runs_dynamic)
-        ran, alone = bench.workers.both(
-            partial(bench.job, whole, "the whole model"), self._suspects.first_of_each_kind
-        )
+        run_whole = cache(partial(bench.job, whole, "the whole model"))
+        if layers_are_known and not bench.judged(whole, *run_whole(), rounding=None).rule:
+            self._suspects.dismiss_all()
+        ran, alone = bench.workers.both(run_whole, self._suspects.first_of_each_kind)
         if subject.is_dynamic and not bench.toolchain.dynamic:
             self.notes.append(
                 f"{bench.title} got the model with its sizes fixed, as it must in your conversion."

@@ -20,6 +20,9 @@ class Suspects:
     def first_of_each_kind(self) -> dict[Group, Trial]:
         return self._trials.each_alone([kind[0] for kind in self._kinds])
 
+    def dismiss_all(self) -> None:
+        self._kinds = []
+
     def tell_all_apart(self) -> None:
         """From now on no layer stands for another: a fault may depend on the weights."""
         self._kinds = [[group] for kind in self._kinds for group in kind]

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from convcheck.checking.measuring import findings
 from convcheck.checking.measuring.bench import Bench
-from convcheck.checking.measuring.command import sizes_to_run
 from convcheck.checking.measuring.exported import Exported
 from convcheck.checking.measuring.locating import Search
+from convcheck.checking.measuring.sizes_to_run import SizesToRun
 from convcheck.checking.measuring.trials import Fault, Group
 from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.fixing import editing
@@ -53,7 +52,8 @@ class Attempt:
         model = OnnxModel(patient.graph)
         data_shapes = {name: x.shape for name, x in patient.data.items()}
         self._sizes = AllSizes(model, choose(model, patient.asked, data_shapes))
-        self._shapes, self.notes = sizes_to_run(self._sizes)
+        self._to_run = SizesToRun(self._sizes, patient.benches)
+        self._shapes, self.notes = self._to_run.shapes, self._to_run.notes
         self.rewriter = Rewriter(patient.graph, self._sizes, patient.target)
         self._chosen: dict[Node, Rewrite] = {}
         self._tried: dict[Group, list[Choice]] = {}
@@ -77,8 +77,7 @@ class Attempt:
 
     def _search(self, graph: OnnxGraph, file: Path | None) -> list[Search]:
         """One for each toolchain at each size."""
-        benches, found = self.patient.benches, []
-        workers = benches[0].workers
+        workers, found = self.patient.benches[0].workers, []
         for shapes in list(self._shapes):
             exported = Exported(OnnxModel(graph), shapes, file)
             try:
@@ -92,7 +91,7 @@ class Attempt:
                     raise ConvcheckError(f"there is nothing to compare with: {error}") from None
                 self._shapes.remove(shapes)
                 continue
-            found += workers.map(partial(Search, subject=subject), benches)
+            found += self._to_run.search(subject)
         return found
 
     def _failing_groups(self) -> list[Group]:

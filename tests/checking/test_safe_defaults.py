@@ -1,0 +1,42 @@
+"""With no option given, nothing passes for want of a look."""
+
+import pytest
+from fake_toolchain import chain
+from models import model, node, normal, value
+
+import convcheck
+from convcheck import ConvcheckError
+
+
+def with_open_batch():
+    built = chain("Conv", "Tanh")
+    built.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    return built
+
+
+def test_an_open_batch_is_also_run_at_two(fake):
+    fake.does(wrong_batched="Tanh")
+    (finding,) = fake.check(with_open_batch()).findings
+    assert (finding.layer, finding.inputs["x"][0]) == ("tanh1", 2)
+    assert fake.check(with_open_batch(), input_shapes={"x": [1, 2, 8, 8]}).passed
+    assert not convcheck.fix(with_open_batch(), target="fake", workers=fake.workers).passed
+
+
+def test_that_costs_one_job_where_it_is_right(fake):
+    (whole,) = fake.check(with_open_batch()).toolchains
+    assert [each["x"][0] for each in whole.sizes] == [1, 2]
+    assert [job["shapes"][0][0] for job in fake.log()].count(2) == 1
+
+
+def test_a_toolchain_that_needs_fixed_sizes_gets_no_batch(fake):
+    result = fake.check(with_open_batch(), "fake", "fake-nhwc")
+    assert [len(run.sizes) for run in result.toolchains] == [2, 1]
+
+
+def test_a_misspelt_name_does_not_leave_its_input_to_seeded_values():
+    masked = model([node("Mul", "x,mask", "y")], [1, 4], more_inputs=[value("mask", [1, 4])])
+    data = {"x": normal(1, 4), "maks": normal(1, 4)}
+    for call in (convcheck.check, lambda each, data: convcheck.diff(each, each, data=data)):
+        with pytest.raises(ConvcheckError, match="did you mean 'mask'"):
+            call(masked, data=data)
+    assert convcheck.diff(masked, masked, data={"x": normal(1, 4), "labels": normal(1)}).equal
