@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import pickle
@@ -8,15 +9,29 @@ from typing import NamedTuple
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# OpenBLAS's threads spin between the tests' small products, which multiplies their CPU time.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Without bytecode, every subprocess compiles convcheck afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import fake_toolchain
 import onnx
 import pytest
 from models import SAMPLES
+from sweeps import EVERY_CASE
 from typer.testing import CliRunner
 
 from convcheck.cli.app import app
 from convcheck.isolation.children import Children
+
+if EVERY_CASE:  # numpy has read it, and subprocesses then fork and allocate as a user's would
+    del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+def pytest_collection_finish():
+    """`diff` collects garbage between samples, and would walk all of pytest's objects each time."""
+    gc.collect()
+    gc.freeze()
 
 
 class Outcome(NamedTuple):

@@ -21,6 +21,7 @@ from models import (
 )
 from onnx import numpy_helper
 from rounded_models import halved, quantised
+from sweeps import sample
 from tensorflow_files import tensorflow, write_tflite
 from twin_nets import FAULTS, twins
 
@@ -51,7 +52,7 @@ def test_a_faithful_port_is_equal_either_way_round(seed):
     assert convcheck.diff(port, source).equal
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sample(range(6), 6))
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_cause_is_found_at_its_layer(fault, seed):
     source, port, layer = twins(seed, fault)

@@ -12,6 +12,7 @@ import planted_dumps
 import planted_nets
 import pytest
 from models import normal
+from sweeps import sample
 
 import convcheck
 from convcheck import ConvcheckError, limits
@@ -59,7 +60,7 @@ def write_raw(folder, tensors):
 
 
 @shared
-@pytest.mark.parametrize("path", GPU, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.parametrize("path", sample(GPU, 3), ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_gpu_dumps_get_their_faults_and_precision(path):
     truth = json.loads(path.with_name("truth.json").read_text())[path.name]
     result = convcheck.diff(path.with_name("source.onnx"), path, data=[path.with_name("input.npy")])
@@ -69,7 +70,9 @@ def test_gpu_dumps_get_their_faults_and_precision(path):
 
 
 @shared
-@pytest.mark.parametrize("name", ["tf32", "fp16", "bf16", "fp32", "fp32-faulty"])
+@pytest.mark.parametrize(
+    "name", sample(["tf32", "fp16", "bf16", "fp32", "fp32-faulty"], 3, start=1)
+)
 def test_outputs_alone_get_a_verdict(name):
     folder = DUMPS / "gpu" / "mobile"
     *_, output = np.load(folder / f"{name}.npz").values()
@@ -109,7 +112,7 @@ def test_a_fault_that_changes_a_size(flat):
     assert causes(convcheck.diff(tiny(), dump, data={"x": RAMP})) == [("pool", "ceil-mode")]
 
 
-@pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16", "bf16"])
+@pytest.mark.parametrize("precision", sample(["fp32", "tf32", "fp16", "bf16"], 2))
 def test_planted_faults_in_flat_shuffled_files(precision, tmp_path):
     for faults in ((), ("kernel-flip", "average-divisor")):
         source, x, tensors, planted = vgg(precision, *faults)
@@ -128,7 +131,8 @@ def test_other_weights_are_placed_and_not_proved():
 
 
 def test_precision_overrides():
-    source, x, tensors, _ = vgg("bf16")
+    source, x, tensors = tiny(), RAMP, planted_dumps.run(tiny(), RAMP, bits=16)
+    assert convcheck.diff(source, tensors, data={"x": x}).equal
     assert not convcheck.diff(source, tensors, data={"x": x}, precision="fp32").equal
     with pytest.raises(ConvcheckError, match="unknown precision"):
         convcheck.diff(source, tensors, data={"x": x}, precision="fp8")

@@ -1,6 +1,7 @@
 """Every one of the user's samples counts, and a port may expect them in another form."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,7 @@ from onnx import TensorProto
 from photos import MEAN, STD, classifier, photo, write_photos
 from rounded_models import quantised
 from small_ports import faults
+from sweeps import sample
 from tensorflow_files import tensorflow, write_tflite
 
 import convcheck
@@ -26,10 +28,10 @@ def outputs(proto, samples):
     return np.concatenate([session.run(None, {"x": x[None]})[0] for x in samples])
 
 
-@pytest.mark.parametrize(
-    "batches", [(1, 1), (4, 4), ("n", "n"), ("n", 1), (4, 1), (1, 4), ("n", 4)]
-)
-@pytest.mark.parametrize("count", [3, 23])
+BATCHES = [(1, 1), (4, 4), ("n", "n"), ("n", 1), (4, 1), (1, 4), ("n", 4)]
+
+
+@pytest.mark.parametrize(("count", "batches"), sample(product([3, 23], BATCHES), 2), ids=str)
 def test_a_fault_on_one_sample_is_found_and_named(batches, count):
     samples = normal(count, 3, 16, 16)
     source, port = classifier(shape=(batches[0], 3, 16, 16)), clipped(shape=(batches[1], 3, 16, 16))

@@ -28,6 +28,7 @@ from models import (
 )
 from onnx import TensorProto, helper
 from packaging.version import Version
+from sweeps import sample
 
 import convcheck
 from convcheck import limits
@@ -58,7 +59,7 @@ def ops(proto):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_recorded_layer(target):
-    for line in truth("verdicts.jsonl"):
+    for line in sample(truth("verdicts.jsonl"), 11, start=TARGETS.index(target)):
         original, x = from_line(line), normal(1, 1, *line["input"])
         result = run(fixed(original, target), x)[0]
         if RECENT_RUNTIME or not runtime_dependent(original, x):
@@ -68,7 +69,8 @@ def test_every_recorded_layer(target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_recorded_layers_with_dynamic_sizes(target):
     rng, compared = random.Random(1), 0
-    for line in truth("verdicts.jsonl")[::6]:
+    lines = sample(truth("verdicts.jsonl")[::6], 11, start=TARGETS.index(target))
+    for line in lines:
         original = from_line(line, ["n", 1, "h", "w"])
         result = fixed(original, target)
         assert result.graph.input == original.graph.input
@@ -78,7 +80,7 @@ def test_recorded_layers_with_dynamic_sizes(target):
             if trusted or not runtime_dependent(original, x):
                 assert_close(run(result, x)[0], run(original, x)[0])
                 compared += 1
-    assert compared > 400
+    assert compared > 2.88 * len(lines)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -414,7 +416,7 @@ def test_a_prototxt_with_weights_is_converted(tmp_path, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("path", shared("corpus/**/*.onnx"))
+@pytest.mark.parametrize("path", sample(shared("corpus/**/*.onnx"), 3, start=2))
 def test_corpus_model(path, target, tmp_path):
     recorded = json.loads(path.with_name(f"{path.name}.truth.json").read_text())
     result = convcheck.fix(path, tmp_path / "out.onnx", target=target)

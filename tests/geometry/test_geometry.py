@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from models import OPS, ROOT, from_line, model, node, normal, rules, run, truth
 from record_runtimes import digest, operands
+from sweeps import sample
 from windows_oracle import evaluate, recorded_operands, recorded_values
 
 import convcheck
@@ -65,8 +66,8 @@ PADDINGS = {
 
 @pytest.mark.parametrize("framework", PADDINGS)
 def test_windows_give_the_recorded_shapes_and_values(framework):
-    compared = 0
-    for line in truth(f"{framework}.jsonl"):
+    lines, compared = sample(truth(f"{framework}.jsonl"), 7), 0
+    for line in lines:
         if line.get("rejected"):
             continue
         padding = PADDINGS[framework](line)
@@ -81,7 +82,7 @@ def test_windows_give_the_recorded_shapes_and_values(framework):
             evaluate(windows, x[None], w)[0][finite], expected[finite], 2e-5, 2e-5
         ), line
         compared += 1
-    assert compared > 900
+    assert compared > 0.6 * len(lines)
 
 
 def test_what_onnxruntime_refuses_is_runtime_dependent():
@@ -92,8 +93,8 @@ def test_what_onnxruntime_refuses_is_runtime_dependent():
 
 
 def test_runtime_dependent_means_that_the_recorded_runtimes_differ():
-    verdicts = Counter()
-    for line in truth("runtimes.jsonl"):
+    lines, verdicts = sample(truth("runtimes.jsonl"), 7), Counter()
+    for line in lines:
         windows = place_attributes(line["op"], line["input"], line["attributes"])
         padding = onnx_padding(line["attributes"])
         flagged = bool(disagreement(windows, padding, line["opset"]))
@@ -110,11 +111,11 @@ def test_runtime_dependent_means_that_the_recorded_runtimes_differ():
             )
         assert flagged != bool(agree), line
         verdicts[flagged] += 1
-    assert min(verdicts.values()) > 500
+    assert min(verdicts[True], verdicts[False]) > 0.2 * len(lines)
 
 
 def test_exactness_equals_the_recorded_verdicts():
-    for line in truth("verdicts.jsonl"):
+    for line in sample(truth("verdicts.jsonl"), 7):
         windows = place(onnx_padding(line), line)
         paddings = [p.padding for p in (VALID, SAME) if exact(windows, place(p, line))]
         assert paddings == line["exact_tensorflow_paddings"], line

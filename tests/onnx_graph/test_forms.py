@@ -5,6 +5,7 @@ from importlib.metadata import version
 import pytest
 from models import assert_close, from_line, normal, rules, run, single, truth
 from packaging.version import Version
+from sweeps import sample
 
 import convcheck
 from convcheck.frameworks import BUILT_IN
@@ -83,11 +84,12 @@ def test_a_typical_layer_has_several_forms_and_the_simplest_is_first(op, pads, t
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_form_of_every_recorded_layer(target):
     counts = []
-    for line in truth("verdicts.jsonl"):
+    lines = sample(truth("verdicts.jsonl"), 13, start=TARGETS.index(target))
+    for line in lines:
         original, x = from_line(line), normal(1, 1, *line["input"])
         if RECENT_RUNTIME or not runtime_dependent(original, x):
             counts.append(assert_every_form_is_exact(original, [x], target))
-    assert len(counts) > 600
+    assert len(counts) > 0.724 * len(lines)
     assert sum(counts) > 1.5 * len(counts)
 
 
@@ -95,10 +97,11 @@ def test_every_form_of_every_recorded_layer(target):
 def test_every_form_that_serves_several_sizes(target):
     inputs = [normal(1, 1, size, size + 3) for size in range(16, 20)]
     counts = []
-    for line in truth("verdicts.jsonl")[::6]:
+    lines = sample(truth("verdicts.jsonl")[::6], 11, start=TARGETS.index(target))
+    for line in lines:
         original = from_line(line, [1, 1, "h", "w"])
         trusted = RECENT_RUNTIME and "SAME" not in line["auto_pad"]
         usable = [x for x in inputs if trusted or not runtime_dependent(original, x)]
         if len(usable) > 1 and line["opset"] >= 10:  # cuts that follow the size need Mod
             counts.append(assert_every_form_is_exact(original, usable, target))
-    assert len(counts) > 50
+    assert len(counts) > 0.36 * len(lines)

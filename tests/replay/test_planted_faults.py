@@ -1,6 +1,7 @@
 """`diff` names every planted fault with its layer, blames nothing else, and passes sound ports."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ from planted_architectures import ARCHITECTURES, SHALLOW
 from planted_faults import FLOAT32_ONLY, possible_faults
 from planted_nets import Planted, case
 from planted_precisions import PRECISIONS
+from sweeps import sample
 
 import convcheck
 
@@ -66,7 +68,7 @@ def both_outputs(source, port):
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_planted_faults_are_named_and_nothing_else_is(precision):
     scores, lines = [], []
-    for architecture, seed in CASES:
+    for architecture, seed in sample(CASES, 11, start=list(PRECISIONS).index(precision)):
         source, port, planted = case(architecture, precision, seed)
         scores.append(score(convcheck.diff(source, port), planted))
         where = f"{architecture}, seed {seed} ({', '.join(map(describe, planted))})"
@@ -81,9 +83,10 @@ def test_planted_faults_are_named_and_nothing_else_is(precision):
     assert not any(s.wrong_causes for s in scores), report
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("architecture", "precision", "seed"),
+    sample(product(ARCHITECTURES, PRECISIONS, range(3)), 11, start=10),
+)
 def test_a_faithful_port_is_equal(architecture, precision, seed):
     source, port, _ = case(architecture, precision, seed, faults=[])
     result = convcheck.diff(source, port)
@@ -107,10 +110,11 @@ def test_a_faithful_rounded_port_follows_its_source_in_onnxruntime(architecture,
         assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.98
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", sample(PRECISIONS, 4))
 def test_the_cases_hold_every_kind_of_fault(precision):
     kinds = {fault.kind for build in SHALLOW.values() for fault in possible_faults(build(0))}
-    planted = {fault.kind for name, seed in CASES for fault in case(name, precision, seed)[2]}
+    cases = (case(name, precision, seed, stored=False) for name, seed in CASES)
+    planted = {fault.kind for _, _, faults in cases for fault in faults}
     assert planted == (kinds if precision == "float32" else kinds - FLOAT32_ONLY)
 
 

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
 from models import SAMPLES, graph, model, net, node, normal, run, value, window
 from onnx import TensorProto, helper
+from sweeps import sample
 
 import convcheck
 from convcheck import limits
@@ -44,28 +46,27 @@ def chain(depth, size, kernel, pads, first=()):
     return net(nodes, size)
 
 
+OPAQUE = node("Trilu", "x", "u", domain="com.microsoft")
+CHAINS = {
+    "plain": (30, [2048, 1024], 1, 0),
+    "of unknown sizes": (30, [2048, 1024], 1, 0, [OPAQUE]),
+    "flagged": (16, [2048, 1024], 2, [1, 1, 0, 0]),
+    "growing in the port": (800, 16, 2, [1, 1, 0, 0]),
+    "growing": (500, 16, 2, 1),
+}
+
+
 @on_linux
-@pytest.mark.parametrize(
-    "deep",
-    [
-        chain(30, [2048, 1024], 1, 0),
-        chain(30, [2048, 1024], 1, 0, [node("Trilu", "x", "u", domain="com.microsoft")]),
-        chain(16, [2048, 1024], 2, [1, 1, 0, 0]),
-        chain(800, 16, 2, [1, 1, 0, 0]),
-        chain(500, 16, 2, 1),
-    ],
-    ids=["plain", "of unknown sizes", "flagged", "growing in the port", "growing"],
-)
-def test_depth_costs_no_memory(save, deep):
-    used, report = megabytes(save(deep), "--format", "json")
+@pytest.mark.parametrize("kind", sample(CHAINS, 3, start=2))
+def test_depth_costs_no_memory(save, kind):
+    used, report = megabytes(save(chain(*CHAINS[kind])), "--format", "json")
     assert used < 400
     assert "seeded" not in report
     assert "not run" not in report
 
 
 @on_linux
-@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
-@pytest.mark.parametrize("channels", [4, 10])
+@pytest.mark.parametrize(("channels", "op"), sample(product([10, 4], ["Conv", "ConvTranspose"]), 4))
 def test_a_4k_model_stays_within_the_budget(save, tmp_path, op, channels):
     weights = normal(*((channels, 3) if op == "Conv" else (3, channels)), 3, 3)
     layer = node(op, "x,w", "y", pads=[0, 0, 2, 2])
@@ -84,23 +85,22 @@ def pools(first, depth):
     return nodes
 
 
-@on_linux
-@pytest.mark.parametrize(
-    "first",
-    [
-        [
-            node("ReduceMax", "x", "largest", keepdims=0),
-            node("Greater", "largest,zero", "positive"),
-            node("Where", "positive,ones,ones", "scales"),
-            node("Resize", "x,,scales", "u"),
-        ],
-        [node("Trilu", "x", "u", domain="com.microsoft")],
+SHOWN_BY_A_RUN = {
+    "size": [
+        node("ReduceMax", "x", "largest", keepdims=0),
+        node("Greater", "largest,zero", "positive"),
+        node("Where", "positive,ones,ones", "scales"),
+        node("Resize", "x,,scales", "u"),
     ],
-    ids=["size", "size and type"],
-)
-def test_depth_costs_no_memory_past_what_only_a_run_shows(save, tmp_path, first):
+    "size and type": [OPAQUE],
+}
+
+
+@on_linux
+@pytest.mark.parametrize("unknown", sample(SHOWN_BY_A_RUN, 2, start=1))
+def test_depth_costs_no_memory_past_what_only_a_run_shows(save, tmp_path, unknown):
     constants = {"zero": np.float32(0), "ones": np.ones(4, "f")}
-    path = save(net(pools(first, 50), 1024, constants=constants))
+    path = save(net(pools(SHOWN_BY_A_RUN[unknown], 50), 1024, constants=constants))
     used, report = megabytes(path, "--target", "tensorflow")
     assert (used < 400, "seeded" in report) == (True, False)
     used, report = megabytes("fix", path, "-o", tmp_path / "fixed.onnx")
@@ -112,12 +112,15 @@ def test_a_graph_that_cannot_be_cut_stays_within_the_budget(save, tmp_path):
     nodes = pools([node("SplitToSequence", "x", "all", axis=1), node("Neg", "x", "u")], 60)
     nodes += [node("SequenceAt", "all,zero", "first"), node("Add", "n59,first", "y")]
     path = save(net(nodes, [2048, 1024], constants={"zero": 0}))
-    assert megabytes(path, "--target", "tensorflow")[0] < 900
-    assert megabytes("fix", path, "-o", tmp_path / "fixed.onnx")[0] < 900
+    commands = (path, "--target", "tensorflow"), ("fix", path, "-o", tmp_path / "fixed.onnx")
+    for command in sample(commands, 2):
+        assert megabytes(*command)[0] < 900
 
 
 @on_linux
-@pytest.mark.parametrize(("op", "attributes"), [("LRN", {"size": 5}), ("Softmax", {"axis": 1})])
+@pytest.mark.parametrize(
+    ("op", "attributes"), sample([("LRN", {"size": 5}), ("Softmax", {"axis": 1})], 2)
+)
 def test_an_operators_working_copies_are_counted(save, op, attributes):
     nodes = [node("Conv", "x,w", "c", pads=[0, 0, 2, 2]), node(op, "c", "n", **attributes)]
     nodes += [node("GlobalMaxPool", "n", "y")]

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from models import kernels, model, net, node, rules, single, value, window
+from sweeps import sample
 
 import convcheck
 from convcheck import ConvcheckError
@@ -196,7 +197,7 @@ def random_graph(rng):
     return net(nodes, DYNAMIC, constants={f"by{s}": np.float32([1, 1, s, s]) for s in (1, 2, 3)})
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sample(range(4), 4))
 def test_the_stated_sizes_are_those_found_by_checking_each_in_turn(seed):
     rng, outcomes = random.Random(seed), Counter()
     for _ in range(15):
