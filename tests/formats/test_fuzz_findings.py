@@ -35,6 +35,7 @@ def scales(whole):
         (graph, {"outputs": [-1]}, "a tensor that it does not have"),
         (conv, {"inputs": [0, 99]}, "CONV_2D refers to a tensor that it does not have"),
         (conv, {"inputs": [0, -1]}, "CONV_2D has too few inputs"),
+        (conv, {"outputs": [7]}, "tensor 'depthwise_conv_2d' is written twice"),
         (conv, {"outputs": [-1]}, "CONV_2D has no output"),
         (lambda x: tensor(x, "x"), {"shape": [1] * 17}, "'x' has the shape"),
         (lambda x: tensor(x, "transpose_conv"), {"shape": [1, 4, 2]}, "3 axes in 'transpose_conv'"),

@@ -25,7 +25,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import atheris
 
 SLOW_SECONDS = 10  # of CPU for one input, so that a busy machine finds nothing false
-LIBFUZZER = ["-max_len=100000", "-len_control=0", "-timeout=90", "-rss_limit_mb=3000"]
+HANG_SECONDS = 90  # by the clock, for native code that no signal handler interrupts
+LIBFUZZER = ["-max_len=100000", "-len_control=0", f"-timeout={HANG_SECONDS}", "-rss_limit_mb=3000"]
 
 
 class TooSlow(BaseException):
@@ -77,10 +78,12 @@ def fuzz(target, folder, count, options):
     atheris.Fuzz()
 
 
-def in_a_child(function, *args):
+def in_a_child(seconds, function, *args):
     """Its exit code. A fork saves importing and instrumenting everything again."""
     child = multiprocessing.get_context("fork").Process(target=function, args=args)
     child.start()
+    child.join(seconds + 2 * HANG_SECONDS)
+    child.kill()  # on a corrupt heap, libFuzzer's own report can hang
     child.join()
     return child.exitcode
 
@@ -89,7 +92,7 @@ def fuzz_for(seconds, target, folder, options):
     count, end = memoryview(mmap.mmap(-1, 8)).cast("q"), time.monotonic() + seconds
     while (left := int(end - time.monotonic())) > 0:
         before = count[0]
-        code = in_a_child(fuzz, target, folder, count, [f"-max_total_time={left}", *options])
+        code = in_a_child(left, fuzz, target, folder, count, [f"-max_total_time={left}", *options])
         if not code or count[0] == before:
             break
     cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -106,7 +109,7 @@ def replay(target, folder):
     found = sorted(x for x in (folder / "found").iterdir() if not x.suffix)
     native = [x for x in found if x.name.startswith(("crash-", "oom-", "timeout-"))]
     for path in native:
-        if code := in_a_child(run, [path]):
+        if code := in_a_child(0, run, [path]):
             print(path, f"exit code {code}", flush=True)
     run([x for x in found if x not in native] + sorted((folder / "corpus").iterdir()))
 

@@ -37,13 +37,22 @@ def _faults(graph: Subgraph) -> Iterator[str]:
             yield f"its {operator.op} refers to a tensor that it does not have"
     for tensor in tensors:
         yield from (f"tensor '{tensor.name}' has {x}" for x in _in_tensor(tensor))
-    # A constant lies in the mapped file, which cannot be written to.
-    written = [*graph.inputs, *(at for x in graph.operators for at in x.outputs if at >= 0)]
-    yield from (
-        f"constant '{tensors[x].name}' is written to" for x in written if tensors[x].constant
-    )
+    yield from _in_flow(graph)
     for operator in graph.operators:
         yield from (f"its {operator.op} has {x}" for x in _in_operator(graph, operator))
+
+
+def _in_flow(graph: Subgraph) -> Iterator[str]:
+    """LiteRT shares memory between tensors by when each is written, and maps the constants."""
+    used: set[int] = set()
+    for reads, writes in [((), graph.inputs), *((x.inputs, x.outputs) for x in graph.operators)]:
+        used.update(reads)
+        for at in (at for at in writes if at >= 0):
+            if graph.tensors[at].constant:
+                yield f"constant '{graph.tensors[at].name}' is written to"
+            if at in used:
+                yield f"tensor '{graph.tensors[at].name}' is written twice, or after it is read"
+        used.update(writes)
 
 
 def _in_tensor(tensor: Tensor) -> Iterator[str]:
