@@ -30,6 +30,7 @@ JOB_SECONDS_PER_NODE = 0.5  # on top of that
 JOB_SECONDS_PER_MB = 0.5  # and for its weights and tensors
 JOB_MULTIPLICATIONS_PER_SECOND = 1e8  # and for its work, in a simulator
 KEPT_TENSOR_BYTES = 2**28  # of the reference's, in memory; the rest wait on disk
+SAMPLE_BYTES = 2**30  # on disk, of the samples and outputs that share one conversion
 TOOLCHAIN_SIZES = 8  # input sizes at which a dynamic model is run
 
 DUMP_TENSORS = 20_000  # in one dump

@@ -77,7 +77,8 @@ def check(
         measured = None
         if readers.toolchains:
             folder = None if reproducer is None else Path(reproducer)
-            options = MeasureOptions(workers, formats.path_of(model), arrays, pictures, folder)
+            path = formats.path_of(model)
+            options = MeasureOptions(workers, path, samples, pictures, folder, progress)
             with loops.allowed(workers.timeout):
                 sizes, measured = _in_toolchains(sizes, asked, readers, options)
     judgement = judge(sizes, readers)
@@ -88,7 +89,8 @@ def check(
     else:
         with loops.allowed(workers.timeout):
             confirmed = confirm(judgement, asked, RunOptions(samples, pictures, progress))
-    if not static and all(each.samples == 1 for each in confirmed.drift):
+    all_read = measured and measured.read_every_sample
+    if not (static or all_read or any(each.samples > 1 for each in confirmed.drift)):
         samples.verify(progress)
     judgement = confirmed.judgement
     result = ModelResult(
@@ -104,7 +106,7 @@ def check(
             *_notes(judgement),
             *loaded.notes,
             *(f"--data holds '{name}', which is not an input." for name in spare),
-            *_data_notes(samples, readers, confirmed),
+            *_data_notes(samples, confirmed),
             *confirmed.notes,
         ),
     )
@@ -133,17 +135,16 @@ def _in_toolchains(
                 raise ConvcheckError(
                     f"there is nothing to compare a toolchain with: {error}"
                 ) from None
-        data_shapes = {name: x.shape for name, x in options.data.items()}
+        data_shapes = {name: x.shape for name, x in options.samples.first.items()}
         sizes = AllSizes(model, choose(model, asked, data_shapes, avoid=tried))
         tried.append(sizes.space.base)
 
 
-def _data_notes(samples: Samples, targets: Targets, confirmed: Confirmed) -> Iterator[str]:
+def _data_notes(samples: Samples, confirmed: Confirmed) -> Iterator[str]:
     """What was done to the user's images, and what saw only the first samples."""
-    short_runs = ["Toolchains ran"] if targets.toolchains else []
     if any(each.confirmation.operands == "activations" for each in confirmed.findings):
-        short_runs.append("Single layers were measured")
-    return samples.notes(*short_runs)
+        return samples.notes("Single layers were measured")
+    return samples.notes()
 
 
 def _notes(judgement: Judgement) -> Iterator[str]:

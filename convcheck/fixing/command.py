@@ -110,12 +110,12 @@ class _Mended:
         from convcheck.fixing.curing.command import Cure  # most fixes never need it
 
         sizes = self._judgement.sizes
-        data = given.fit(Fed.of(sizes.model, {}, lambda: sizes.space.base)).first
+        samples = given.fit(Fed.of(sizes.model, {}, lambda: sizes.space.base))
         self._cure = Cure(
-            self._judgement, self._repair, self._asked, data, self._file, workers, scratch
+            self._judgement, self._repair, self._asked, samples.first, self._file, workers, scratch
         )
         self._repair = self._cure.repair
-        self._notes += self._cure.notes
+        self._notes += [*samples.notes("The toolchains were run"), *self._cure.notes]
 
     @property
     def _file(self) -> Path | None:

@@ -61,7 +61,7 @@ class Samples:
         return next(self.batches()).arrays
 
     def notes(self, *short_runs: str) -> Iterator[str]:
-        """What was done to the images, and what saw only the first run, as in "Toolchains ran"."""
+        """What was done to the images, and what saw only the first run, as in "It was run"."""
         for name, steps in self.preprocessing.items():
             yield f"The images for '{name}' were {steps}."
         first = self.batch if self.batch > 1 else "one"

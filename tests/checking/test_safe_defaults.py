@@ -8,8 +8,8 @@ import convcheck
 from convcheck import ConvcheckError
 
 
-def with_open_batch():
-    built = chain("Conv", "Tanh")
+def with_open_batch(last="Tanh"):
+    built = chain("Conv", last)
     built.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     return built
 
@@ -40,3 +40,29 @@ def test_a_misspelt_name_does_not_leave_its_input_to_seeded_values():
         with pytest.raises(ConvcheckError, match="did you mean 'mask'"):
             call(masked, data=data)
     assert convcheck.diff(masked, masked, data={"x": normal(1, 4), "labels": normal(1)}).equal
+
+
+def samples_with_one_bright(count, bright):
+    samples = normal(count, 2, 8, 8)
+    samples[bright] *= 1000
+    return samples
+
+
+@pytest.mark.parametrize("build", [lambda: chain("Conv", "Relu"), lambda: with_open_batch("Relu")])
+@pytest.mark.parametrize("per_job", [2**30, 10_000])
+def test_a_toolchain_runs_every_sample(fake, monkeypatch, build, per_job):
+    monkeypatch.setattr("convcheck.limits.SAMPLE_BYTES", per_job)
+    data, ticks = {"x": samples_with_one_bright(21, 19)}, []
+    sound = fake.check(build(), data=data, progress=lambda *each: ticks.append(each))
+    assert sound.passed and "Fake 1.0 was run on all 21 samples." in sound.notes
+    assert ticks == sorted(ticks) and ticks[-1] == (21, 21)
+    fake.does(saturates="Conv")
+    result = fake.check(build(), data=data)
+    (finding,) = result.findings
+    assert finding.layer == "conv0" and finding.when in ("on sample 19", "on samples 18 to 19")
+    assert fake.check(build(), data=data, max_samples=16).passed
+
+
+def test_sound_samples_share_one_conversion(fake):
+    fake.check(chain("Relu"), data={"x": normal(30, 2, 8, 8)})
+    assert len(fake.log()) == 2

@@ -137,11 +137,12 @@ def test_the_proof_is_of_the_file_on_disk(cli, tmp_path, version, monkeypatch, d
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_sigterm_leaves_no_partial_file(tmp_path, version):
     script = (
-        "import os, signal\n"
+        "import os, signal, time\n"
         "from convcheck.onnx_graph.weights import Weights\n"
         "def chunks(self, tensor):\n"
         "    yield b'half'\n"
-        "    os.kill(os.getpid(), signal.SIGTERM)\n"
+        "    os.kill(os.getppid(), signal.SIGTERM)\n"
+        "    time.sleep(60)\n"
         "Weights.chunks = chunks\n"
         "import convcheck.__main__"
     )

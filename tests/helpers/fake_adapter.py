@@ -8,6 +8,7 @@ so one worker serves many tests. Unless noted, a fault's value is operators, sep
     wrong_cut_out   wrong only where it reads an input of the graph
     wrong_odd       wrong only if the first input's width is odd
     wrong_batched   wrong only if the first input holds several samples
+    saturates       its values end at 100
     wrong_dynamic   wrong only if an input's size is left open
     wrong_graph     a graph's name: the last node of that graph is wrong
     same_padding    its pads are replaced by SAME_UPPER
@@ -178,6 +179,8 @@ def _spoil(faults, model, inputs):
         y, steps = node.output[0], []
         if y in wrong:
             steps += [("Mul", ["fake_gain"], {}), ("Add", ["fake_offset"], {})]
+        if node.op_type in faults.get("saturates", "").split():
+            steps += [("Min", ["fake_most"], {})]
         if faults.get("half") and node.op_type not in ("ArgMax", "Shape"):
             steps += [("Cast", [], {"to": to}) for to in (TensorProto.FLOAT16, TensorProto.FLOAT)]
         names = [*(f"{y}_fake{at}" for at in range(len(steps))), y]
@@ -189,7 +192,7 @@ def _spoil(faults, model, inputs):
     by = faults.get("by", 0.5)
     constants = [
         helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(x, "f")))
-        for name, x in (("fake_gain", 1 + by), ("fake_offset", by))
+        for name, x in (("fake_gain", 1 + by), ("fake_offset", by), ("fake_most", 100))
     ]
     graph.ClearField("node")
     graph.node.extend([*constants, *nodes])

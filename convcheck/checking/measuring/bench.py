@@ -143,19 +143,40 @@ class Bench:
 
     def job(self, part: Part, what: str, timed: bool = False) -> tuple[Ending, list[Array]]:
         """How it ended and its outputs, not yet judged."""
+        with self.workers.folder() as folder:
+            ending = self._do(part, what, folder, timed=timed)
+            return ending, _outputs_in(folder, part) if ending.status == "outputs" else []
 
+    def jobs(self, part: Part, samples: Sequence[Path]) -> Iterator[tuple[Ending, list[Array]]]:
+        """The same for the inputs in each folder, with one conversion, until one of them fails."""
+        with self.workers.folder() as folder:
+            ending = self._do(part, f"{len(samples):,} more runs", folder, samples=samples)
+            for results in (folder / str(turn) for turn in range(len(samples))):
+                if not results.exists():
+                    yield ending, []
+                    return
+                yield Ending("outputs"), _outputs_in(results, part)
+
+    def _do(
+        self, part: Part, what: str, folder: Path, timed: bool = False, samples: Sequence[Path] = ()
+    ) -> Ending:
         def write(folder: Path) -> None:
             progress.doing(f"{self.toolchain.title}: {what}")
             part.save(folder / "model.onnx")
-            for at, name in enumerate(part.inputs):
-                np.save(folder / f"in{at}.npy", np.asarray(part.values[name], order="C"))
+            save_inputs(folder, [part.values[name] for name in part.inputs])
 
-        with self.workers.folder() as folder:
-            seconds = self.workers.timeout or _seconds_for(part)
-            job = Job(folder, part.inputs, part.outputs, seconds, timed)
-            ending = self.workers.do(self.toolchain, job, write)
-            count = len(part.outputs) if ending.status == "outputs" else 0
-            return ending, [np.load(folder / f"out{at}.npy") for at in range(count)]
+        seconds = self.workers.timeout or _seconds_for(part)
+        job = Job(folder, part.inputs, part.outputs, seconds, timed, [*map(str, samples)])
+        return self.workers.do(self.toolchain, job, write)
+
+
+def save_inputs(folder: Path, arrays: Sequence[Array]) -> None:
+    for at, x in enumerate(arrays):
+        np.save(folder / f"in{at}.npy", np.asarray(x, order="C"))
+
+
+def _outputs_in(folder: Path, part: Part) -> list[Array]:
+    return [np.load(folder / f"out{at}.npy") for at in range(len(part.outputs))]
 
 
 def _seconds_for(part: Part) -> float:

@@ -3,75 +3,146 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from convcheck.checking.measuring import findings
+from convcheck.checking.measuring.all_samples import AllSamples
 from convcheck.checking.measuring.bench import Bench
 from convcheck.checking.measuring.exported import Exported
 from convcheck.checking.measuring.locating import Search
 from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.measuring.reproducer import Reproducers
 from convcheck.checking.measuring.sizes_to_run import SizesToRun
-from convcheck.errors import CannotRun
-from convcheck.layers import spell
+from convcheck.checking.measuring.subject import Subject
+from convcheck.errors import CannotRun, about
+from convcheck.layers import Shapes, spell
+from convcheck.onnx_graph.facts import Array
 from convcheck.results import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
+from convcheck.running.samples import Batch
 from convcheck.runtimes.toolchains import Toolchain
 from convcheck.sizes.all_sizes import AllSizes
 
 _MAGNIFIED = 100  # times one layer's rounding: an error in the outputs that needs a word
 _WORST_FIRST = ("crashed", "timed-out", "refused", "wrong", "right")
+_Identity = tuple[str | None, str, str, str]
 
 
 def measure(sizes: AllSizes, toolchains: Sequence[Toolchain], options: MeasureOptions) -> Measured:
     """Raises NotInstalled, or CannotRun if onnxruntime gives nothing to compare with."""
     benches = [Bench(options.workers, toolchain) for toolchain in toolchains]
-    to_run = SizesToRun(sizes, benches)
-    all_shapes, notes = to_run.shapes, to_run.notes
-    reproducers = Reproducers(options.reproducer) if options.reproducer else None
-    runs: dict[Bench, list[ToolchainRun]] = {bench: [] for bench in benches}
-    found: dict[Bench, list[list[Finding]]] = {bench: [] for bench in benches}  # at each size
-    for shapes in all_shapes:
-        exported = Exported(sizes.model, shapes, options.path)
-        if len(exported.graph.root.nodes) > 1 and options.workers.at_once >= 2 * len(toolchains):
-            for toolchain in toolchains:  # one worker for the whole model, and one for its layers
-                options.workers.start(toolchain, 2)
+    measurement = _Measurement(sizes, benches, options)
+    base, *others = measurement.to_run.shapes
+    measurement.at_the_base(base)
+    for shapes in others:
+        measurement.at_another(shapes)
+    return measurement.result()
+
+
+class _Measurement:
+    """All that the searches of one model have shown so far."""
+
+    def __init__(self, sizes: AllSizes, benches: Sequence[Bench], options: MeasureOptions) -> None:
+        self._sizes, self._benches, self._options = sizes, benches, options
+        self.to_run = SizesToRun(sizes, benches)
+        self._notes = list(self.to_run.notes)
+        self._reproducers = Reproducers(options.reproducer) if options.reproducer else None
+        self._runs: dict[Bench, list[ToolchainRun]] = {bench: [] for bench in benches}
+        self._at_sizes: dict[Bench, list[list[Finding]]] = {bench: [] for bench in benches}
+        self._on_samples: list[Finding] = []
+        self._known: set[_Identity] = set()
+        self._read_every_sample = False
+
+    def at_the_base(self, shapes: Shapes) -> None:
+        """On the user's first samples, and where those show no fault, on all the others."""
+        samples, suspects = self._options.samples, []
+        with self._subject(shapes, samples.first) as (exported, subject):
+            searches = self._at_a_size(exported, subject)
+            if samples.count > samples.batch:
+                suspects = self._suspect_samples(searches)
+        for (labels, arrays), benches in suspects:
+            which = (
+                f"sample {labels[0]}"
+                if len(labels) == 1
+                else f"samples {labels[0]} to {labels[-1]}"
+            )
+            own_shapes = {**shapes, **{name: x.shape for name, x in arrays.items()}}
+            with about(which), self._subject(own_shapes, arrays) as (exported, subject):
+                for search in self._options.workers.map(partial(Search, subject=subject), benches):
+                    known = set(self._known)
+                    new = (x for x in self._record(search, exported) if _identity(x) not in known)
+                    self._on_samples += (replace(x, when=f"on {which}") for x in new)
+
+    def at_another(self, shapes: Shapes) -> None:
         try:
-            with exported.subject(options.workers, options.data, all_shapes) as subject:
-                for search in to_run.search(subject):
-                    runs[search.bench].append(_whole_run(search))
-                    earlier = found[search.bench]
-                    earlier.append(_findings(search, exported, options, reproducers, earlier))
-                    notes += _notes(search)
+            with self._subject(shapes, self._options.samples.first) as (exported, subject):
+                self._at_a_size(exported, subject)
         except CannotRun as error:
-            if shapes is all_shapes[0]:
-                raise
             where = ", ".join(f"{name} {spell(shape)}" for name, shape in shapes.items())
-            notes.append(f"It was not run at {where}, as {error}.")
-    return Measured(
-        findings=[x for each in benches for x in (*_merged(found[each]), *_cuts(sizes, each))],
-        runs=[_worst(runs[bench]) for bench in benches],
-        notes=[*dict.fromkeys([*notes, *(reproducers.notes if reproducers else ())])],
-    )
+            self._notes.append(f"It was not run at {where}, as {error}.")
 
+    def result(self) -> Measured:
+        found = []
+        for bench in self._benches:
+            found += [*_merged(self._at_sizes[bench]), *_cuts(self._sizes, bench)]
+        at_sizes = set(map(_identity, found))
+        found += (x for x in self._on_samples if _identity(x) not in at_sizes)
+        notes = [*self._notes, *(self._reproducers.notes if self._reproducers else ())]
+        return Measured(
+            findings=found,
+            runs=[_worst(self._runs[bench]) for bench in self._benches],
+            notes=[*dict.fromkeys(notes)],
+            read_every_sample=self._read_every_sample,
+        )
 
-def _findings(
-    search: Search,
-    exported: Exported,
-    options: MeasureOptions,
-    reproducers: Reproducers | None,
-    earlier: Sequence[Sequence[Finding]],
-) -> list[Finding]:
-    """One that showed at an `earlier` size has its reproducer already."""
-    known, found = {_identity(each) for at_size in earlier for each in at_size}, []
-    for fault in search.faults:
-        finding = findings.describe(search, fault, exported, options.pictures)
-        if reproducers and _identity(finding) not in known:
-            finding = reproducers.write(search, fault, finding)
-        found.append(finding)
-    return found
+    @contextmanager
+    def _subject(
+        self, shapes: Shapes, data: Mapping[str, Array]
+    ) -> Iterator[tuple[Exported, Subject]]:
+        workers = self._options.workers
+        exported = Exported(self._sizes.model, shapes, self._options.path)
+        if len(exported.graph.root.nodes) > 1 and workers.at_once >= 2 * len(self._benches):
+            for bench in self._benches:  # one worker for the whole model, and one for its layers
+                workers.start(bench.toolchain, 2)
+        with exported.subject(workers, data, self.to_run.shapes) as subject:
+            yield exported, subject
+
+    def _at_a_size(self, exported: Exported, subject: Subject) -> list[Search]:
+        searches = self.to_run.search(subject)
+        for search in searches:
+            self._at_sizes[search.bench].append(self._record(search, exported))
+        return searches
+
+    def _suspect_samples(self, searches: Sequence[Search]) -> list[tuple[Batch, list[Bench]]]:
+        """Past a known fault every output differs, so further samples would tell nothing."""
+        samples, sound = self._options.samples, [x for x in searches if not x.faults]
+        for search in (search for search in searches if search.faults):
+            self._notes += samples.notes(f"{search.bench.title} was run")
+        if not sound:
+            return []
+        seen, self._read_every_sample = AllSamples(sound, samples, self._options.progress), True
+        for bench in (search.bench for search in sound):
+            count = seen.count(bench)
+            share = "all" if count == samples.count else f"{count:,} of the"
+            self._notes.append(f"{bench.title} was run on {share} {samples.count:,} samples.")
+        return list(seen.suspects())
+
+    def _record(self, search: Search, exported: Exported) -> list[Finding]:
+        """One that an earlier search has shown has its reproducer already."""
+        self._runs[search.bench].append(_whole_run(search))
+        self._notes += _notes(search)
+        found = []
+        for fault in search.faults:
+            finding = findings.describe(search, fault, exported, self._options.pictures)
+            if self._reproducers and _identity(finding) not in self._known:
+                finding = self._reproducers.write(search, fault, finding)
+            found.append(finding)
+        self._known.update(map(_identity, found))
+        return found
 
 
 def _whole_run(search: Search) -> ToolchainRun:
@@ -101,13 +172,13 @@ def _worst(runs: Sequence[ToolchainRun]) -> ToolchainRun:
 
     return replace(
         min(runs, key=badness),
-        sizes=tuple(run.sizes[0] for run in runs),
+        sizes=tuple({str(run.sizes[0]): run.sizes[0] for run in runs}.values()),
         unmeasured=tuple(sorted({name for run in runs for name in run.unmeasured})),
     )
 
 
-def _identity(finding: Finding) -> tuple[str, str, str]:
-    return finding.rule, finding.layer, finding.output
+def _identity(finding: Finding) -> _Identity:
+    return finding.framework, finding.rule, finding.layer, finding.output
 
 
 def _merged(found_at: Sequence[Sequence[Finding]]) -> Iterator[Finding]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from convcheck.onnx_graph.facts import Array
 from convcheck.results import Finding, LayerResult, ModelResult, Reading, ToolchainRun
+from convcheck.running.samples import Progress, Samples
 from convcheck.runtimes.workers.pool import Workers
 
 
@@ -17,9 +17,10 @@ class MeasureOptions(NamedTuple):
 
     workers: Workers
     path: Path | None  # of the model
-    data: Mapping[str, Array]  # by input name
+    samples: Samples
     pictures: bool
     reproducer: Path | None  # the folder to write them in
+    progress: Progress | None
 
 
 class Measured(NamedTuple):
@@ -28,6 +29,7 @@ class Measured(NamedTuple):
     findings: Sequence[Finding]
     runs: Sequence[ToolchainRun]
     notes: Sequence[str]
+    read_every_sample: bool
 
     def added_to(self, result: ModelResult) -> ModelResult:
         failed = {(finding.framework, finding.output) for finding in self.findings}
@@ -47,5 +49,5 @@ class Measured(NamedTuple):
             layers=tuple(map(with_readings, result.layers)),
             findings=(*result.findings, *self.findings),
             toolchains=tuple(self.runs),
-            notes=(*result.notes, *self.notes),
+            notes=tuple(dict.fromkeys([*result.notes, *self.notes])),
         )

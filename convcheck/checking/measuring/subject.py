@@ -91,8 +91,9 @@ class Subject:
         """The layers that read one of these."""
         return {node for node in self.layers if any(name in tensors for name in node.inputs)}
 
-    def whole(self, dynamic: bool) -> Part:
-        return whole_part(self.graph, self.values, self._file, dynamic)
+    def whole(self, dynamic: bool, values: Tensors | None = None) -> Part:
+        """With the `values` of another run, if those are given."""
+        return whole_part(self.graph, values or self.values, self._file, dynamic)
 
     def part(
         self, layers: Collection[Node], last: Node | None = None, *, dynamic: bool = False

@@ -41,8 +41,9 @@ class Job(NamedTuple):
     folder: Path
     inputs: Sequence[str]
     outputs: Sequence[str]
-    seconds: float  # after which it counts as hung
+    seconds: float  # after which it counts as hung, anew for each sample
     timed: bool = False
+    samples: Sequence[str] = ()  # folders with further inputs
 
 
 class Ending(NamedTuple):
@@ -109,6 +110,8 @@ class Worker:
             request = {**job._asdict(), "folder": str(job.folder)}
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
         reply = self._reply(job.seconds)
+        while reply and "sample" in reply:
+            reply = self._reply(job.seconds)
         self.jobs_done += 1
         if reply is None:
             self.stop()

@@ -1,7 +1,8 @@
 """A worker's program: `python serve.py ADAPTER [OPTION]`. It needs Python 3.8, and no convcheck.
 
 Each line of its input is a job, and it answers each with a line of JSON. A job's folder holds
-model.onnx and in0.npy, in1.npy and so on, and gets out0.npy and the others.
+model.onnx and in0.npy, in1.npy and so on, and gets out0.npy and the others. The outputs for each
+further sample go into a folder within it, named 0, 1 and so on, and each is announced by a line.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 _TIMED_SECONDS = 1.0  # spent on repeating a run, if its time is asked for
 _FEWEST_TIMED, _MOST_TIMED = 3, 100  # runs
@@ -41,7 +42,7 @@ def main(adapter_file: str, *option: str) -> None:
         job, home = json.loads(line), Path.cwd()
         os.chdir(job["folder"])
         try:
-            reply = {"seconds": _do(job, adapter, option)}
+            reply = {"seconds": _do(job, adapter, option, replies)}
         except (Exception, SystemExit) as error:  # some converters give up by exiting
             reply = {"error": _words(error)}  # type: ignore[dict-item]
         os.chdir(home)
@@ -80,19 +81,20 @@ def _watched(requests: int, answers: int) -> int:
     return reader
 
 
-def _do(job: dict[str, Any], adapter: dict[str, Any], option: tuple[str, ...]) -> float | None:
+def _do(
+    job: dict[str, Any], adapter: dict[str, Any], option: tuple[str, ...], replies: TextIO
+) -> float | None:
     """Convert and run the model. Gives the least time that a run took, if the job asks for it."""
-    import numpy as np
-
-    inputs = {name: np.load(f"in{at}.npy") for at, name in enumerate(job["inputs"])}
+    folder = Path.cwd()
+    inputs = _inputs_in(folder, job["inputs"])
     run = adapter["load"](str(Path("model.onnx").resolve()), inputs, job["outputs"], *option)
-    outputs = list(run(inputs))
-    if len(outputs) != len(job["outputs"]):
-        raise RuntimeError(f"it gives {len(outputs)} outputs of {len(job['outputs'])}")
-    for at, y in enumerate(outputs):
-        # What numpy could only pickle, such as a sequence, is not compared.
-        numbers = isinstance(y, (np.ndarray, np.generic)) and y.dtype.kind in "biuf"
-        np.save(f"out{at}.npy", y if numbers else np.zeros(0))
+    _save(list(run(inputs)), len(job["outputs"]), folder)
+    for turn, sample in enumerate(job["samples"]):
+        unfinished = folder / "unfinished"
+        unfinished.mkdir()
+        _save(list(run(_inputs_in(Path(sample), job["inputs"]))), len(job["outputs"]), unfinished)
+        unfinished.rename(folder / str(turn))
+        print(json.dumps({"sample": turn}), file=replies)
     times: list[float] = []
     while job["timed"] and len(times) < _MOST_TIMED:
         if len(times) >= _FEWEST_TIMED and sum(times) > _TIMED_SECONDS:
@@ -101,6 +103,23 @@ def _do(job: dict[str, Any], adapter: dict[str, Any], option: tuple[str, ...]) -
         run(inputs)
         times.append(time.perf_counter() - start)
     return min(times, default=None)
+
+
+def _inputs_in(folder: Path, names: list[str]) -> dict[str, Any]:
+    import numpy as np
+
+    return {name: np.load(folder / f"in{at}.npy") for at, name in enumerate(names)}
+
+
+def _save(outputs: list[Any], count: int, folder: Path) -> None:
+    import numpy as np
+
+    if len(outputs) != count:
+        raise RuntimeError(f"it gives {len(outputs)} outputs of {count}")
+    for at, y in enumerate(outputs):
+        # What numpy could only pickle, such as a sequence, is not compared.
+        numbers = isinstance(y, (np.ndarray, np.generic)) and y.dtype.kind in "biuf"
+        np.save(folder / f"out{at}.npy", y if numbers else np.zeros(0))
 
 
 def _words(error: BaseException) -> str:
