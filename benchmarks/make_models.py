@@ -1,13 +1,17 @@
 """Write the benchmarks' models, all with seeded weights: python benchmarks/make_models.py DIR"""
 
+import os
 import shutil
 import sys
+from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "tests/helpers"))
 import caffe_files  # noqa: E402
@@ -116,13 +120,70 @@ def caffe_net(folder):
     (folder / "large.caffemodel").write_bytes(caffe_files.caffemodel(weights))
 
 
+def every_tensor(model):
+    """Of one run in onnxruntime, the input first, under names that tell nothing."""
+    import onnxruntime
+
+    shown = onnx.ModelProto()
+    shown.CopyFrom(model)
+    names = [node.output[0] for node in model.graph.node]
+    shown.graph.ClearField("output")
+    shown.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    (given,) = model.graph.input
+    x = rng.standard_normal([dim.dim_value for dim in given.type.tensor_type.shape.dim], "f")
+    tensors = onnxruntime.InferenceSession(shown.SerializeToString()).run(names, {given.name: x})
+    return {given.name: x} | {f"t{at}": y for at, y in enumerate(tensors)}
+
+
+def copies_of_the_samples(folder, count):
+    folder.mkdir(exist_ok=True)
+    samples = sorted((ROOT / "samples").glob("*.onnx"))
+    for at in range(count):
+        shutil.copy(samples[at % len(samples)], folder / f"{at}.onnx")
+
+
+def mobilenet(folder):
+    """As a Keras file, and as TFLite in float32 and in int8."""
+    import keras
+    import tensorflow as tf
+
+    net = keras.applications.MobileNetV2(weights=None, classifier_activation=None)
+    images = rng.standard_normal((4, 1, 224, 224, 3), "f")
+    for layer in net.layers:  # one run then sets statistics that keep the signal alive
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    net(images[:, 0], training=True)
+    net.save(folder / "mobilenet.keras")
+    converter = tf.lite.TFLiteConverter.from_keras_model(net)
+    (folder / "mobilenet.tflite").write_bytes(converter.convert())
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([x] for x in images)
+    (folder / "mobilenet_int8.tflite").write_bytes(converter.convert())
+
+
+def torch_net(folder):
+    """Sixteen wide convolutions, as an exported program and as its ONNX export."""
+    import torch
+    from torch import nn
+
+    widths = [3, *(width for width in (64, 128, 256, 512) for _ in range(4))]
+    layers = []
+    for before, after in pairwise(widths):
+        conv = nn.Conv2d(before, after, 3, stride=1 + (before != after), padding=1)
+        layers += [conv, nn.BatchNorm2d(after), nn.ReLU()]
+        nn.init.kaiming_normal_(conv.weight)
+    program = torch.export.export(nn.Sequential(*layers).eval(), (torch.zeros(1, 3, 224, 224),))
+    torch.export.save(program, folder / "torch_net.pt2")
+    torch.onnx.export(program, f=folder / "torch_net.onnx", external_data=False)
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("squeezenet", "vgg19", "resnet50"):
+    for name in ("squeezenet", "vgg19", "densenet121", "inception_v1", "inception_v2", "resnet50"):
         model = classifier(name)
         onnx.save(model, folder / f"{name}.onnx")
+    np.savez(folder / "resnet50_dump.npz", **every_tensor(model))
     onnx.save(with_pooled_shortcuts(model, 1), folder / "resnet50_one_average.onnx")
-    onnx.save(with_pooled_shortcuts(model, 3), folder / "resnet50_three_averages.onnx")
     pads = [
         a
         for node in model.graph.node
@@ -137,16 +198,14 @@ def main(folder):
     ):
         kernel.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(kernel)), kernel.name))
     onnx.save(model, folder / "resnet50_three_faults.onnx")
-    for nodes in (2, 2000, 20000):
-        onnx.save(chain(nodes), folder / f"nodes{nodes}.onnx")
-        onnx.save(chain(nodes, drifting=True), folder / f"findings{nodes}.onnx")
-    for count in (200, 2000):
-        (folder / f"zoo{count}").mkdir(exist_ok=True)
-        samples = sorted((ROOT / "samples").glob("*.onnx"))
-        for i in range(count):
-            shutil.copy(samples[i % len(samples)], folder / f"zoo{count}/{i}.onnx")
+    onnx.save(chain(2000), folder / "nodes2000.onnx")
+    copies_of_the_samples(folder / "zoo200", 200)
     three_gigabytes(folder)
     caffe_net(folder)
+    if find_spec("tensorflow"):
+        mobilenet(folder)
+    if find_spec("torch"):
+        torch_net(folder)
 
 
 if __name__ == "__main__":

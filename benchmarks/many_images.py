@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from run import convcheck, in_turns, once, python
+from measure import convcheck, in_turns, python, seconds
 
 COUNT, FEW = 1000, 10
 MOST_TIME, MOST_MEMORY = 1.5, 1.1
@@ -55,10 +55,10 @@ def main(name="squeezenet"):
             Path(path).mkdir()
         paths |= {each: f"{folder}/{each}.onnx" for each in ("source", "port")}
         here = str(Path(__file__).parent)
-        once([python(PREPARE.format(here=here, name=name, count=COUNT, some=FEW, **paths))])
+        seconds(python(PREPARE.format(here=here, name=name, count=COUNT, some=FEW, **paths)))
         diff = convcheck("diff", paths["source"], paths["port"], "--data")
         many, few, peer = in_turns(
-            [[*diff, paths["many"]]], [[*diff, paths["few"]]], [python(PEER.format(**paths))]
+            [*diff, paths["many"]], [*diff, paths["few"]], python(PEER.format(**paths))
         )
     time, memory = many[0] / peer[0], many[1] / few[1]
     print(f"time: {many[0]:.1f} s against {peer[0]:.1f} s to decode and run, {time:.2f}x")

@@ -1,29 +1,19 @@
 """Time whole processes beside their peers: python benchmarks/run.py DIR [WORD...]
 
-DIR holds what make_models.py and export_pretrained.py wrote. Words select rows by name. Polygraphy
-and onnx_graphsurgeon must be installed here. Each figure is the median of three runs, in turns.
+DIR holds what make_models.py and export_pretrained.py wrote. Words select rows by name. Polygraphy,
+onnx_graphsurgeon and psutil must be installed here. A row whose files are missing is left out.
 """
 
 import os
-import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
-RUNS = 3
-BIN = Path(sys.executable).parent
-SAMPLE = Path(__file__).resolve().parent.parent / "samples/resnet_stem.onnx"
+from measure import BIN, convcheck, in_turns, python
+
 COMPARE_ONCE = Path(__file__).resolve().with_name("compare_once.py")
-ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
-
-
-def convcheck(*args):
-    return [BIN / "convcheck", *args]
-
-
-def python(code):
-    return [sys.executable, "-c", code]
+CLASSIFIERS = ("squeezenet", "resnet50", "vgg19", "densenet121", "inception_v1")
+TOOLCHAINS = ("onnxruntime", "openvino", "opencv", "mnn", "ncnn", "onnx2tf", "rknn", "tvm")
+IMPORTING = "import onnx", python("import onnx")
 
 
 def polygraphy(model, *args):
@@ -38,151 +28,130 @@ def hundred_runs(model):
     )
 
 
-def rows():
-    """Each as its name, our command, the peer's name, and the peer's commands."""
-    importing = "import onnx", [python("import onnx")]
+def layer_by_layer(model, *options):
+    return "Polygraphy", polygraphy(model, "--onnxrt", *options)
+
+
+def comparing(toolchain, model):
+    interpreter = os.environ.get(f"CONVCHECK_PYTHON_{toolchain.upper()}", sys.executable)
+    return [interpreter, COMPARE_ONCE, toolchain, model]
+
+
+def in_a_row(commands):
+    """One command that runs several."""
+    runs = [list(map(str, command)) for command in commands]
+    return python(f"import subprocess\nfor command in {runs}: subprocess.run(command)")
+
+
+# Each row is its name, our command, the peer's name, and the peer's command.
+
+
+def starting_rows():
     for args in (["--help"], ["--version"], ["explain", "ceil-mode"]):
-        yield " ".join(args), convcheck(*args), *importing
-    for name in ("squeezenet", "resnet50", "vgg19", "nodes2000", "huge", "resnet18", "dinov2"):
-        yield f"static {name}", convcheck(f"{name}.onnx", "--static"), *importing
+        yield " ".join(args), convcheck(*args), *IMPORTING
+    for name in (*CLASSIFIERS, "nodes2000", "huge", "resnet18", "dinov2"):
+        yield f"static {name}", convcheck(f"{name}.onnx", "--static"), *IMPORTING
+    yield "static 500 MB Caffe", convcheck("large.prototxt", "--static"), *IMPORTING
+    yield "static TFLite", convcheck("mobilenet.tflite", "--static"), *IMPORTING
+    api = python("import convcheck; convcheck.check('resnet50.onnx', static=True)")
+    yield "API static resnet50", api, *IMPORTING
     inferring = python("import onnx; onnx.shape_inference.infer_shapes(onnx.load('vgg19.onnx'))")
-    yield "shapes vgg19", convcheck("shapes", "vgg19.onnx"), "onnx.load, infer_shapes", [inferring]
-    for name in ("squeezenet", "resnet50", "vgg19", "resnet18", "dinov2", "nodes20000"):
-        size = ["--input-shapes", "image:[1,3,224,224]"] * (name == "resnet18")
-        yield (
-            f"check {name}",
-            convcheck(f"{name}.onnx"),
-            "Polygraphy",
-            [polygraphy(f"{name}.onnx", "--onnxrt", *size)],
-        )
-    layer_by_layer = "Polygraphy", [polygraphy("resnet50.onnx", "--onnxrt")]
-    yield (
-        "API check resnet50",
-        python("import convcheck; convcheck.check('resnet50.onnx')"),
-        *layer_by_layer,
-    )
-    in_memory = "import convcheck, onnx; convcheck.check(onnx.load('resnet50.onnx'))"
-    yield "API check ModelProto", python(in_memory), *layer_by_layer
-    yield "check huge", convcheck("huge.onnx"), *importing
-    yield "static 500 MB Caffe", convcheck("large.prototxt", "--static"), *importing
-    yield "check 500 MB Caffe", convcheck("large.prototxt"), *importing
+    yield "shapes vgg19", convcheck("shapes", "vgg19.onnx"), "onnx.load, infer_shapes", inferring
+
+
+def check_rows():
+    for name in (*CLASSIFIERS, "resnet18", "dinov2"):
+        size = ["--input-shapes", "image:[1,3,224,224]"] if name == "resnet18" else []
+        yield f"check {name}", convcheck(f"{name}.onnx"), *layer_by_layer(f"{name}.onnx", *size)
+    for how, model in (("path", "'resnet50.onnx'"), ("ModelProto", "onnx.load('resnet50.onnx')")):
+        api = python(f"import convcheck, onnx; convcheck.check({model})")
+        yield f"API check resnet50, a {how}", api, *layer_by_layer("resnet50.onnx")
+    yield "check 3 GB", convcheck("huge.onnx"), *IMPORTING
+    yield "check 500 MB Caffe", convcheck("large.prototxt"), *IMPORTING
+    yield "check TFLite", convcheck("mobilenet.tflite", "--target", "caffe"), *IMPORTING
+    as_text = "text", convcheck("resnet50.onnx")
     for format in ("json", "sarif", "junit", "github", "markdown", "html"):
-        yield (
-            f"{format} resnet50",
-            convcheck("resnet50.onnx", "--format", format),
-            "text",
-            [convcheck("resnet50.onnx")],
-        )
+        yield f"report {format}", convcheck("resnet50.onnx", "--format", format), *as_text
     one_size = convcheck("resnet18.onnx", "--static", "--input-shape", "1,3,224,224")
-    yield "all sizes resnet18", convcheck("resnet18.onnx", "--static"), "one size", [one_size]
-    yield (
-        "static 200 models",
-        convcheck("zoo200", "--static"),
-        "one model",
-        [convcheck(SAMPLE, "--static")],
-    )
-    yield "fix 500 MB Caffe", convcheck("fix", "large.prototxt", "-o", "fixed.onnx"), *importing
+    yield "all sizes resnet18", convcheck("resnet18.onnx", "--static"), "one size", one_size
+    yield "scan of 200 models", convcheck("zoo200"), "--jobs 1", convcheck("zoo200", "--jobs", "1")
+
+
+def fix_rows():
+    yield "fix 500 MB Caffe", convcheck("fix", "large.prototxt", "-o", "fixed.onnx"), *IMPORTING
     copying = python("import onnx; onnx.save(onnx.load('resnet50.onnx'), 'copy.onnx')")
     fixing = convcheck("fix", "resnet50.onnx", "-o", "fixed.onnx")
-    yield "fix resnet50", fixing, "onnx.load, save", [copying]
+    yield "fix resnet50", fixing, "onnx.load, save", copying
+    api = python("import convcheck; convcheck.fix('resnet50.onnx', 'fixed.onnx')")
+    yield "API fix resnet50", api, "onnx.load, save", copying
+    runs = hundred_runs("fixed.onnx"), "the original", hundred_runs("resnet50.onnx")
+    yield "fix resnet50: its result, run 100 times", *runs
+
+
+def diff_rows():
+    pair, peer = ("resnet50.onnx", "resnet50_three_faults.onnx"), layer_by_layer("resnet50.onnx")
+    yield "diff resnet50, three faults", convcheck("diff", *pair), *peer
     yield (
-        "fix resnet50: its result, run 100 times",
-        hundred_runs("fixed.onnx"),
-        "the original",
-        [hundred_runs("resnet50.onnx")],
+        "API diff resnet50, three faults",
+        python(f"import convcheck; convcheck.diff{pair}"),
+        *peer,
     )
-    pair = ("resnet50.onnx", "resnet50_three_faults.onnx")
-    yield "diff resnet50", convcheck("diff", *pair), *layer_by_layer
-    yield "API diff resnet50", python(f"import convcheck; convcheck.diff{pair}"), *layer_by_layer
+    for name in ("squeezenet", "densenet121"):
+        model = f"{name}.onnx"
+        yield f"diff {name}", convcheck("diff", model, model), *layer_by_layer(model)
+    yield "diff resnet50, a dump", convcheck("diff", "resnet50.onnx", "resnet50_dump.npz"), *peer
+    as_text = "text", convcheck("diff", *pair)
+    for format in ("json", "html"):
+        yield f"diff report {format}", convcheck("diff", *pair, "--format", format), *as_text
+    loading = python("import keras; keras.saving.load_model('mobilenet.keras')")
+    for port in ("mobilenet.tflite", "mobilenet_int8.tflite"):
+        yield f"diff Keras, {port}", convcheck("diff", "mobilenet.keras", port), "loading", loading
+    loading = python("import torch; torch.export.load('torch_net.pt2')")
+    yield "diff PyTorch", convcheck("diff", "torch_net.pt2", "torch_net.onnx"), "loading", loading
 
 
 def toolchain_rows():
-    """The same for each toolchain that CONVCHECK_PYTHON_<NAME> names."""
-
-    def comparing(toolchain, model):
-        interpreter = os.environ.get(f"CONVCHECK_PYTHON_{toolchain.upper()}", sys.executable)
-        return [interpreter, COMPARE_ONCE, toolchain, model]
-
-    for toolchain in ("onnxruntime", "openvino", "opencv", "mnn", "ncnn", "onnx2tf", "rknn", "tvm"):
-        if toolchain == "onnxruntime" or f"CONVCHECK_PYTHON_{toolchain.upper()}" in os.environ:
-            checking = convcheck("resnet50.onnx", "--target", toolchain)
-            peer = [comparing(toolchain, "resnet50.onnx")]
-            yield f"toolchain {toolchain} resnet50", checking, "one comparison", peer
-    if "CONVCHECK_PYTHON_OPENVINO" in os.environ:
+    """For each toolchain that CONVCHECK_PYTHON_<NAME> names."""
+    present = [x for x in TOOLCHAINS[1:] if f"CONVCHECK_PYTHON_{x.upper()}" in os.environ]
+    for name in ("inception_v2", "resnet50"):
+        for toolchain in ("onnxruntime", *present):
+            checking = convcheck(f"{name}.onnx", "--target", toolchain)
+            peer = "one comparison", comparing(toolchain, f"{name}.onnx")
+            yield f"toolchain {toolchain} {name}", checking, *peer
+    api = python("import convcheck; convcheck.check('resnet50.onnx', targets=['onnxruntime'])")
+    yield "API toolchain resnet50", api, "one comparison", comparing("onnxruntime", "resnet50.onnx")
+    quick = ["onnxruntime", *(x for x in present if x in ("openvino", "opencv", "mnn"))]
+    targets = [f"--target={toolchain}" for toolchain in quick]
+    each = in_a_row(comparing(toolchain, "resnet50.onnx") for toolchain in quick)
+    yield "toolchains at once", convcheck("resnet50.onnx", *targets), "a comparison in each", each
+    scan = convcheck("zoo200", targets[-1])
+    yield "toolchain scan of 200 models", scan, "--jobs 1", [*scan, "--jobs", "1"]
+    yield "targets", convcheck("targets"), *IMPORTING
+    if "openvino" in present:
         faulty = "resnet50_one_average.onnx"
+        checking = convcheck(faulty, "--target", "openvino")
         reducing = [BIN / "polygraphy", "debug", "reduce", faulty, "-o", "reduced.onnx", "--check"]
-        yield (
-            "toolchain fault resnet50",
-            convcheck(faulty, "--target", "openvino"),
-            "polygraphy debug reduce",
-            [[*reducing, *comparing("openvino", "polygraphy_debug.onnx")]],
-        )
+        reducing += comparing("openvino", "polygraphy_debug.onnx")
+        yield "toolchain fault resnet50", checking, "polygraphy debug reduce", reducing
+        fixing = convcheck("fix", faulty, "--target", "openvino", "-o", "fixed.onnx")
+        yield "toolchain fix resnet50", fixing, "check", checking
 
 
-def growths():
-    """Each as its name and three commands: start-up alone, some work, and ten times the work."""
-    for kind in ("nodes", "findings"):
-        files = [f"{kind}{count}.onnx" for count in (2, 2000, 20000)]
-        yield f"growth static {kind}", [convcheck(file, "--static") for file in files]
-        yield f"growth check {kind}", [convcheck(file) for file in files]
-    yield (
-        "growth fix",
-        [convcheck("fix", f"findings{n}.onnx", "-o", "fixed.onnx") for n in (2, 2000, 20000)],
-    )
-    yield "growth diff", [convcheck("diff", *[f"nodes{n}.onnx"] * 2) for n in (2, 2000, 20000)]
-    yield (
-        "growth static files",
-        [convcheck(path, "--static") for path in (SAMPLE, "zoo200", "zoo2000")],
-    )
-
-
-def once(commands):
-    """Seconds and peak megabytes."""
-    start, peak = time.perf_counter(), 0
-    for command in commands:
-        process = subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=ENVIRONMENT
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) not in (0, 1):
-            sys.exit(f"failed: {' '.join(map(str, command))}")
-        peak = max(peak, usage.ru_maxrss / 1024)
-    return time.perf_counter() - start, peak
-
-
-def in_turns(*contenders):
-    runs = [[once(commands) for commands in contenders] for _ in range(RUNS)]
-    return [
-        tuple(map(statistics.median, zip(*each, strict=True))) for each in zip(*runs, strict=True)
-    ]
+def has_its_files(command):
+    suffixes = (".onnx", ".tflite", ".keras", ".pt2", ".prototxt")
+    named = (str(word) for word in command[1:3])
+    return all(Path(word).exists() for word in named if word.endswith(suffixes))
 
 
 def main(folder, *words):
     os.chdir(folder)
-
-    def wanted(name):
-        return not words or any(word in name for word in words)
-
-    print("| Work | convcheck | Beside | Its figures | Time, ours / its |\n|---|---|---|---|---|")
-    for name, command, peer, commands in (*rows(), *toolchain_rows()):
-        if wanted(name) and all(
-            Path(a).exists() for a in command[2:3] + command[1:2] if str(a).endswith(".onnx")
-        ):
-            ours, theirs = in_turns([command], commands)
-            figures = ["{:.2f} s, {:,.0f} MB".format(*each) for each in (ours, theirs)]
-            print(
-                f"| {name} | {figures[0]} | {peer} | {figures[1]} | {ours[0] / theirs[0]:.2f} |",
-                flush=True,
-            )
-    print("\n| Ten times the work | Beyond start-up | Then | Ratio |\n|---|---|---|---|")
-    for name, commands in growths():
-        if wanted(name):
-            (start, _), (some, _), (more, _) = in_turns(*([command] for command in commands))
-            some, more = some - start, more - start
-            print(
-                f"| {name[7:]} | {some:.2f} s | {more:.2f} s | {more / some:.1f} |",
-                flush=True,
-            )
+    print("| Work | convcheck | Beside | Its cost | Time, ours / its |\n" + "| --- " * 5 + "|")
+    for rows in (starting_rows, check_rows, fix_rows, diff_rows, toolchain_rows):
+        for name, command, peer, its_command in rows():
+            if has_its_files(command) and (not words or any(word in name for word in words)):
+                ours, theirs = in_turns(command, its_command)
+                ratio = ours.seconds / theirs.seconds
+                print(f"| {name} | {ours} | {peer} | {theirs} | {ratio:.3g} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,68 @@
+"""Times whole processes, and measures their memory with that of all their children."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+RUNS = int(os.environ.get("RUNS", 3))
+BIN = Path(sys.executable).parent
+ENVIRONMENT = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}
+_SECONDS_BETWEEN_LOOKS = 0.01
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+
+def convcheck(*args):
+    return [BIN / "convcheck", *args]
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def _start(command):
+    return subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=ENVIRONMENT
+    )
+
+
+def seconds(command):
+    start = time.perf_counter()
+    if _start(command).wait() not in (0, 1):
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return time.perf_counter() - start
+
+
+def megabytes(command):
+    """The most that its processes hold together, with each shared page counted once."""
+    process, peak = _start(command), 0
+    first = psutil.Process(process.pid)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(psutil.Error):
+            family = (first, *first.children(recursive=True))
+            peak = max(peak, sum(each.memory_full_info().pss for each in family))
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    # The kernel knows the peak of the largest one, which may fall between two looks.
+    return max(peak / 2**20, ended[2].ru_maxrss / 2**10)
+
+
+def in_turns(*commands):
+    """Each one's cost. Watching memory takes time, so it has a run of its own, which also warms
+    the disk's cache."""
+    peaks = [megabytes(command) for command in commands]
+    turns = [[seconds(command) for command in commands] for _ in range(RUNS)]
+    medians = map(statistics.median, zip(*turns, strict=True))
+    return [Cost(*each) for each in zip(medians, peaks, strict=True)]
