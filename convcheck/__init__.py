@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from convcheck.errors import ConvcheckError as ConvcheckError
     from convcheck.fixing.command import fix as fix
     from convcheck.fixing.load import load as load
-    from convcheck.results import DiffResult as DiffResult
-    from convcheck.results import Finding as Finding
-    from convcheck.results import FixResult as FixResult
-    from convcheck.results import ModelResult as ModelResult
+    from convcheck.results.check import Finding as Finding
+    from convcheck.results.check import ModelResult as ModelResult
+    from convcheck.results.diff import DiffResult as DiffResult
+    from convcheck.results.fix import FixResult as FixResult
     from convcheck.runtimes.workers.pool import Workers as Workers
 
 __version__ = "0.1.0"
@@ -24,10 +24,10 @@ _MODULE_OF = {
     "diff": "diffing.command",
     "load": "fixing.load",
     "ConvcheckError": "errors",
-    "DiffResult": "results",
-    "FixResult": "results",
-    "Finding": "results",
-    "ModelResult": "results",
+    "DiffResult": "results.diff",
+    "FixResult": "results.fix",
+    "Finding": "results.check",
+    "ModelResult": "results.check",
     "Workers": "runtimes.workers.pool",
 }
 __all__ = list(_MODULE_OF)

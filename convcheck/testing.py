@@ -11,7 +11,8 @@ from convcheck.gate.checker import CheckOptions
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import GivenShapes, parse_shapes
 from convcheck.reports import diff, text
-from convcheck.results import DiffResult, ModelResult, Run, Severity
+from convcheck.results.check import ModelResult, Run, Severity
+from convcheck.results.diff import DiffResult
 
 if TYPE_CHECKING:
     from convcheck.formats import Source

@@ -17,9 +17,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 import fake_toolchain
 import onnx
 import pytest
+from click.testing import CliRunner
 from models import SAMPLES
 from sweeps import EVERY_CASE
-from typer.testing import CliRunner
 
 from convcheck.cli.app import app
 from convcheck.isolation.children import Children

@@ -24,7 +24,7 @@ def zoo(pytester):
 
 def test_pytest_collects_models_only_when_asked(zoo):
     zoo.makepyfile(
-        "import sys\ndef test_light(): assert not {'onnx', 'numpy', 'typer'} & set(sys.modules)"
+        "import sys\ndef test_light(): assert not {'onnx', 'numpy', 'click'} & set(sys.modules)"
     )
     zoo.runpytest_subprocess().assert_outcomes(passed=1)
     result = zoo.runpytest_subprocess("--convcheck", "-m", "convcheck")

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from convcheck import formats
 from convcheck.checking import overridable
-from convcheck.checking.confirming.findings import Confirmed, confirm
-from convcheck.checking.confirming.model_run import RunOptions
+from convcheck.checking.confirming.outcome import Confirmed
 from convcheck.checking.judgement import Judgement, judge
 from convcheck.checking.measuring.options import Measured, MeasureOptions
 from convcheck.checking.targets import Targets
@@ -19,7 +18,7 @@ from convcheck.files import FilePath
 from convcheck.formats import Source
 from convcheck.input_shapes import AskedShapes, GivenShapes, fixed_sizes, match_shapes, parse_shapes
 from convcheck.layers import spell
-from convcheck.results import ModelResult
+from convcheck.results.check import ModelResult
 from convcheck.running import data_files
 from convcheck.running.images import Numbers, Preprocessing
 from convcheck.running.samples import Progress, Samples
@@ -87,6 +86,9 @@ def check(
     elif static or not loaded.layers:
         confirmed = Confirmed(judgement, findings=[each.finding for each in judgement.flags])
     else:
+        from convcheck.checking.confirming.findings import confirm
+        from convcheck.checking.confirming.model_run import RunOptions
+
         with loops.allowed(workers.timeout):
             confirmed = confirm(judgement, asked, RunOptions(samples, pictures, progress))
     all_read = measured and measured.read_every_sample

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from convcheck.geometry import Framework, Windows
 from convcheck.geometry.margins import Pair
 from convcheck.layers import Site, Trace
-from convcheck.results import Finding, Severity
+from convcheck.results.check import Finding, Severity
 from convcheck.rules import RULES
 
 

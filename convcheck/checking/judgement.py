@@ -10,7 +10,7 @@ from convcheck.checking.flags import Flag, flag
 from convcheck.checking.layer_judgement import LayerJudgement
 from convcheck.checking.targets import Targets
 from convcheck.layers import Layer
-from convcheck.results import LayerResult
+from convcheck.results.check import LayerResult
 from convcheck.sizes.all_sizes import AllSizes, SafeSizes
 
 # The rules about an ONNX file itself. Each takes its graph and a trace, and yields flags.

@@ -11,7 +11,7 @@ from convcheck.checking.verdict import Verdict, verdict_at, verdict_at_any_size
 from convcheck.geometry import Framework, Ints, Kernel
 from convcheck.geometry.settings import settings
 from convcheck.layers import GlobalPool, Sized, Trace, UnknownLayer, WindowLayer, spell
-from convcheck.results import LayerResult, Reading
+from convcheck.results.check import LayerResult, Reading
 from convcheck.sizes.all_sizes import AllSizes, SafeSizes
 from convcheck.sizes.boxes import Box
 from convcheck.sizes.cases import Cases

@@ -10,7 +10,7 @@ from convcheck import frameworks
 from convcheck.errors import ConvcheckError, unknown
 from convcheck.geometry import Framework
 from convcheck.geometry.framework import all_of
-from convcheck.results import Severity
+from convcheck.results.check import Severity
 from convcheck.runtimes import toolchains
 from convcheck.runtimes.toolchains import Toolchain
 

@@ -4,9 +4,6 @@ import gc
 import sys
 from contextlib import nullcontext
 
-from convcheck.errors import reason
-from convcheck.isolation.children import head_start
-
 _NEED_NO_MODEL = {"-h", "--help", "--version", "explain", "targets"}
 
 
@@ -14,10 +11,12 @@ def main() -> None:
     """The `convcheck` program."""
     # A run is short and builds few cycles, so looking for them often only costs time.
     gc.set_threshold(200_000)
-    # Importing onnx takes as long as reading the options, so the two go on side by side.
+    from convcheck.isolation.children import head_start
+
+    # Importing onnx takes longer than reading the options, so the two go on side by side.
     reads_models = sys.argv[1:] and _NEED_NO_MODEL.isdisjoint(sys.argv)
     try:
-        with head_start("convcheck.formats.onnx") if reads_models else nullcontext():
+        with head_start("onnx") if reads_models else nullcontext():
             _run()
     except KeyboardInterrupt:
         sys.exit(130)  # as a shell reports Ctrl-C
@@ -27,6 +26,7 @@ def main() -> None:
 
 def _run() -> None:
     from convcheck.cli import terminal
+    from convcheck.errors import reason
 
     terminal.prepare()
     try:

@@ -1,106 +1,100 @@
 """`convcheck check`."""
 
+import sys
 from difflib import get_close_matches
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Argument, Option
+import click
+from click import option
 
 from convcheck import outputs, reports
-from convcheck.cli import report_files, terminal
-from convcheck.cli.options import (
-    Also,
-    Bgr,
-    Data,
-    InputShapes,
-    MaxSamples,
-    Mean,
-    Output,
-    Pythons,
-    Std,
-    Targets,
-    Timeout,
-    Weights,
-)
+from convcheck.cli import options, report_files, terminal
+from convcheck.cli.options import PATH
 from convcheck.gate.checker import CheckOptions
 from convcheck.gate.runner import Gate
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.input_shapes import parse_options
 from convcheck.reports import Format, text
 from convcheck.reports.destination import protect_data
+from convcheck.results.check import Severity
 from convcheck.runtimes.workers.pool import interpreters
 
 
-class Level(StrEnum):
-    """A value of `--fail-on`."""
-
-    ERROR = "error"
-    WARNING = "warning"
-
-
+@click.command(short_help="Find the layers that a framework or a toolchain gets wrong.")
+@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
+@options.targets
+@option("--static/--confirm", default=None, help="Skip confirmation in onnxruntime.")
+@options.input_shapes
+@options.data
+@options.weights
+@options.pythons
+@options.timeout
+@option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many models or toolchains work at once.  [default: one for each core]",
+)
+@option(
+    "--reproducer", type=PATH, metavar="DIR", help="Write a bug report for each toolchain fault."
+)
+@options.format_among(*map(str, Format))
+@options.report_files
+@option(
+    "--fail-on",
+    type=click.Choice(["error", "warning"]),
+    help="The least severity that exits 1.  [default: error]",
+)
+@option("--exit-zero", is_flag=True, help="Exit 0 even with findings.")
+@option(
+    "--ignore",
+    multiple=True,
+    metavar="RULE[:LAYER]",
+    help="Pass over a rule's findings. LAYER is a glob; repeatable.",
+)
+@option("--baseline", type=PATH, metavar="FILE", help="Fail only on findings that are not in it.")
+@option("--write-baseline", type=PATH, metavar="FILE", help="Record today's findings.")
+@option("--config", type=PATH, metavar="FILE", help="Use this configuration, not the nearest.")
+@option("--isolated", is_flag=True, help="Use no configuration file.")
 def check(
-    paths: Annotated[
-        list[Path],
-        Argument(metavar="PATH", help="ONNX, Caffe or TFLite models, or folders.", readable=False),
-    ],
-    targets: Targets = None,
-    static: Annotated[
-        bool | None, Option("--static/--confirm", help="Skip confirmation in onnxruntime.")
-    ] = None,
-    input_shapes: InputShapes = None,
-    data: Data = None,
-    mean: Mean = None,
-    std: Std = None,
-    bgr: Bgr = False,
-    max_samples: MaxSamples = None,
-    weights: Weights = None,
-    pythons: Pythons = None,
-    timeout: Timeout = None,
-    jobs: Annotated[
-        int | None,
-        Option(
-            "--jobs",
-            "-j",
-            min=1,
-            metavar="N",
-            help="How many models or toolchains work at once.  [default: one for each core]",
-        ),
-    ] = None,
-    reproducer: Annotated[
-        Path | None, Option(metavar="DIR", help="Write a bug report for each toolchain fault.")
-    ] = None,
-    format: Annotated[Format, Option(help="The report's format.")] = Format.TEXT,
-    output: Output = None,
-    also: Also = None,
-    fail_on: Annotated[
-        Level | None, Option(help="The least severity that exits 1.  [default: error]")
-    ] = None,
-    exit_zero: Annotated[bool, Option("--exit-zero", help="Exit 0 even with findings.")] = False,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="RULE[:LAYER]", help="LAYER is a glob; repeatable.")
-    ] = None,
-    baseline: Annotated[
-        Path | None, Option(metavar="FILE", help="Fail only on findings that are not in it.")
-    ] = None,
-    write_baseline: Annotated[
-        Path | None, Option(metavar="FILE", help="Record today's findings.")
-    ] = None,
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="Use this configuration, not the nearest.")
-    ] = None,
-    isolated: Annotated[bool, Option("--isolated", help="Use no configuration file.")] = False,
+    paths: tuple[Path, ...],
+    targets: tuple[str, ...],
+    static: bool | None,
+    input_shapes: tuple[str, ...],
+    data: tuple[str, ...],
+    mean: str | None,
+    std: str | None,
+    bgr: bool,
+    max_samples: int | None,
+    weights: Path | None,
+    pythons: tuple[str, ...],
+    timeout: float | None,
+    jobs: int | None,
+    reproducer: Path | None,
+    format: str,
+    output: Path | None,
+    also: tuple[str, ...],
+    fail_on: Severity | None,
+    exit_zero: bool,
+    ignore: tuple[str, ...],
+    baseline: Path | None,
+    write_baseline: Path | None,
+    config: Path | None,
+    isolated: bool,
 ) -> None:
-    """Find the layers that a framework would compute differently, or a toolchain does."""
+    """Find the layers that a framework would compute differently, or a toolchain does.
+
+    Each PATH is an ONNX, Caffe or TFLite model, or a folder of them.
+    """
     files = report_files.asked_for(also, format, output, list(Format))
     flags = Settings(
-        targets=tuple(targets) if targets else None,
+        targets=targets or None,
         static=static,
-        fail_on=fail_on.value if fail_on else None,
+        fail_on=fail_on,
         baseline=baseline,
-        input_shapes=parse_options(input_shapes or ()),
-        ignore=tuple(map(Ignore.parse, ignore or ())),
+        input_shapes=parse_options(input_shapes),
+        ignore=tuple(map(Ignore.parse, ignore)),
     )
     formats = {format, *(file.format for file in files)}
     gate = Gate(
@@ -108,7 +102,7 @@ def check(
         config_file=config,
         isolated=isolated,
         options=CheckOptions(
-            data=data or (),
+            data=data,
             mean=mean,
             std=std,
             bgr=bgr,
@@ -123,9 +117,9 @@ def check(
         jobs=jobs,
     )
     models = gate.expand(paths)
-    report_files.protect(files, [*models, weights, baseline, config], data or (), write_baseline)
+    report_files.protect(files, [*models, weights, baseline, config], data, write_baseline)
     if write_baseline:
-        protect_data(write_baseline, data or ())
+        protect_data(write_baseline, data)
 
     with gate, terminal.progress(len(models)) as listener:
         run = gate.run(models, listener)
@@ -137,11 +131,11 @@ def check(
         outputs.write_text(file.path, reports.render(run, Format(file.format)))
     if output:
         terminal.show(text.summary(run))
-    elif format is Format.TEXT:
+    elif format == Format.TEXT:
         terminal.show(text.render(run))
     else:
-        terminal.show(reports.render(run, format))
-    raise typer.Exit(0 if exit_zero and run.exit_code == 1 else run.exit_code)
+        terminal.show(reports.render(run, Format(format)))
+    sys.exit(0 if exit_zero and run.exit_code == 1 else run.exit_code)
 
 
 def _command_hint(path: str) -> str:

@@ -1,166 +1,102 @@
 """`convcheck diff`."""
 
-import math
-from enum import StrEnum
+import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Argument, BadParameter, Option
+import click
+from click import option
 
 import convcheck
 from convcheck import outputs
-from convcheck.cli import report_files, terminal
-from convcheck.cli.options import (
-    Also,
-    Bgr,
-    Data,
-    InputShapes,
-    MaxSamples,
-    Mean,
-    Output,
-    Std,
-    Weights,
-)
+from convcheck.cli import options, report_files, terminal
+from convcheck.cli.options import PATH
 from convcheck.errors import ConvcheckError
 from convcheck.input_shapes import parse_options
 from convcheck.isolation import progress
 from convcheck.isolation.children import apart
 from convcheck.reports import diff as diff_report
 from convcheck.reports import diff_gate
-from convcheck.results import DiffResult
+from convcheck.results.diff import DiffResult
+
+_FORMATS = ("text", "json", "junit", "github", "markdown", "html")
 
 
-class DiffFormat(StrEnum):
-    """A value of `diff --format`."""
-
-    TEXT = "text"
-    JSON = "json"
-    JUNIT = "junit"
-    GITHUB = "github"
-    MARKDOWN = "markdown"
-    HTML = "html"
-
-
-class Layout(StrEnum):
-    """A value of `--layout`."""
-
-    SAME = "same"
-    TO_LAST = "nchw-to-nhwc"
-    TO_FIRST = "nhwc-to-nchw"
-
-
-def _refuse_nan(value: float) -> float:
-    """NaN compares false with both ends of a range, so `min` and `max` let it through."""
-    if math.isnan(value):
-        raise BadParameter("nan is not a number.")
-    return value
-
-
+@click.command(short_help="Name the layers at which a port drifts from its source.")
+@click.argument("source", type=PATH)
+@click.argument("converted", type=PATH)
+@options.weights
+@options.input_shapes
+@options.data
+@option(
+    "--converted-data",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="The same samples, as the port expects them.",
+)
+@option("--converted-mean", metavar="R,G,B", help="The port's --mean, if it has another.")
+@option("--converted-std", metavar="R,G,B", help="The port's --std, if it has another.")
+@option(
+    "--converted-bgr/--converted-rgb", default=None, help="The port's order, if it has another."
+)
+@option(
+    "--layout",
+    type=click.Choice(["same", "nchw-to-nhwc", "nhwc-to-nchw"]),
+    help="How the source's inputs become the port's.",
+)
+@option(
+    "--pair",
+    "pairs",
+    multiple=True,
+    metavar="SOURCE=CONVERTED",
+    help="Pair two inputs or outputs; repeatable.",
+)
+@option(
+    "--skip-output",
+    "skip_outputs",
+    multiple=True,
+    metavar="NAME",
+    help="Do not compare this output; repeatable.",
+)
+@option("--tolerance", type=float, help="The relative error of one layer that counts as noise.")
+@option(
+    "--min-cosine",
+    default=0.8,
+    show_default=True,
+    help="With --data, fail an output whose cosine similarity is below this.",
+)
+@option(
+    "--precision",
+    metavar="KIND",
+    help="A dump's: fp32, tf32, fp16, bf16 or int8.  [default: inferred]",
+)
+@option("--signature", metavar="NAME", help="Compare only this signature of a model.")
+@options.timeout
+@options.format_among(*_FORMATS)
+@options.report_files
 def diff(
-    source: Annotated[
-        Path,
-        Argument(
-            help="ONNX, Caffe, TFLite, Keras, a frozen graph, a SavedModel or a .pt2.",
-            readable=False,
-        ),
-    ],
-    converted: Annotated[
-        Path,
-        Argument(
-            help="The port, in any of the same formats, or a dump of its tensors.", readable=False
-        ),
-    ],
-    weights: Weights = None,
-    input_shapes: InputShapes = None,
-    data: Data = None,
-    mean: Mean = None,
-    std: Std = None,
-    bgr: Bgr = False,
-    max_samples: MaxSamples = None,
-    converted_data: Annotated[
-        list[str] | None,
-        Option(metavar="[NAME=]PATH", help="The same samples, as the port expects them."),
-    ] = None,
-    converted_mean: Annotated[
-        str | None, Option(metavar="R,G,B", help="The port's --mean, if it has another.")
-    ] = None,
-    converted_std: Annotated[
-        str | None, Option(metavar="R,G,B", help="The port's --std, if it has another.")
-    ] = None,
-    converted_bgr: Annotated[
-        bool | None,
-        Option("--converted-bgr/--converted-rgb", help="The port's order, if it has another."),
-    ] = None,
-    layout: Annotated[
-        Layout | None, Option(help="How the source's inputs become the port's.")
-    ] = None,
-    pair: Annotated[
-        list[str] | None,
-        Option(metavar="SOURCE=CONVERTED", help="Pair two inputs or outputs; repeatable."),
-    ] = None,
-    skip_outputs: Annotated[
-        list[str] | None,
-        Option("--skip-output", metavar="NAME", help="Do not compare this output; repeatable."),
-    ] = None,
-    tolerance: Annotated[
-        float | None, Option(min=0, help="The relative error that counts as noise.")
-    ] = None,
-    min_cosine: Annotated[
-        float,
-        Option(
-            min=-1,
-            max=1,
-            callback=_refuse_nan,
-            help="With --data, fail an output whose cosine similarity is below this.",
-        ),
-    ] = 0.8,
-    precision: Annotated[
-        str | None,
-        Option(metavar="KIND", help="A dump's: fp32, tf32, fp16, bf16 or int8. Default: inferred."),
-    ] = None,
-    signature: Annotated[
-        str | None, Option(metavar="NAME", help="Compare only this signature of a model.")
-    ] = None,
-    timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="For a run of a model with a loop.  [default: by its size]"),
-    ] = None,
-    format: Annotated[DiffFormat, Option(help="The report's format.")] = DiffFormat.TEXT,
-    output: Output = None,
-    also: Also = None,
+    source: Path,
+    converted: Path,
+    input_shapes: tuple[str, ...],
+    pairs: tuple[str, ...],
+    format: str,
+    output: Path | None,
+    also: tuple[str, ...],
+    **as_in_the_api: Any,
 ) -> None:
-    """Name every layer at which a port drifts from its source, and prove why."""
-    files = report_files.asked_for(also, format, output, list(DiffFormat))
-    folders = [*(data or ()), *(converted_data or ()), str(converted)]
-    report_files.protect(files, [source, converted, weights], folders)
+    """Name every layer at which a port drifts from its source, and prove why.
+
+    SOURCE is an ONNX, Caffe, TFLite or Keras model, a frozen graph, a SavedModel or a .pt2.
+    CONVERTED is its port, in any of those formats, or a dump of the port's tensors.
+    """
+    files = report_files.asked_for(also, format, output, _FORMATS)
+    folders = [*as_in_the_api["data"], *as_in_the_api["converted_data"], str(converted)]
+    report_files.protect(files, [source, converted, as_in_the_api["weights"]], folders)
     try:
+        parsed = {"input_shapes": parse_options(input_shapes), "pairs": _parse_pairs(pairs)}
         with terminal.progress(1) as listener:
-            call = partial(
-                _diff,
-                source,
-                converted,
-                weights=weights,
-                input_shapes=parse_options(input_shapes or ()),
-                data=data or (),
-                layout=layout.value if layout else None,
-                pairs=_parse_pairs(pair or []),
-                skip_outputs=skip_outputs or (),
-                tolerance=tolerance,
-                min_cosine=min_cosine,
-                precision=precision,
-                signature=signature,
-                mean=mean,
-                std=std,
-                bgr=bgr,
-                max_samples=max_samples,
-                converted_data=converted_data or (),
-                converted_mean=converted_mean,
-                converted_std=converted_std,
-                converted_bgr=converted_bgr,
-                timeout=timeout,
-            )
+            call = partial(_diff, source, converted, **parsed, **as_in_the_api)
             result = apart(call, listener._replace(starting=lambda _: None))
     except ConvcheckError as error:
         failure = diff_gate.NotCompared(str(source), str(converted), str(error))
@@ -172,19 +108,19 @@ def diff(
     for file in files:
         outputs.write_text(file.path, str(diff_report.render(result, file.format)))
     terminal.show(diff_report.summary(result) if output else diff_report.render(result, format))
-    raise typer.Exit(0 if result.equal else 1)
+    sys.exit(0 if result.equal else 1)
 
 
-def _diff(source: Path, converted: Path, **options: Any) -> DiffResult:
+def _diff(source: Path, converted: Path, **keywords: Any) -> DiffResult:
     """The child's part."""
-    result: DiffResult = convcheck.diff(source, converted, progress=progress.samples, **options)
+    result: DiffResult = convcheck.diff(source, converted, progress=progress.samples, **keywords)
     return result
 
 
-def _parse_pairs(options: list[str]) -> dict[str, str]:
+def _parse_pairs(given: tuple[str, ...]) -> dict[str, str]:
     """The port's name for each of the source's, from the SOURCE=CONVERTED of `--pair`."""
     pairs = {}
-    for option in options:
-        source, _, converted = option.partition("=")
+    for pair in given:
+        source, _, converted = pair.partition("=")
         pairs[source] = converted
     return pairs

@@ -3,14 +3,12 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 from convcheck import reports
 from convcheck.checking import targets as known
-from convcheck.cli import terminal
-from convcheck.cli.options import InputShapes, PlainFormat, Targets, Weights
+from convcheck.cli import options, terminal
 from convcheck.errors import ConvcheckError, about
 from convcheck.frameworks import BUILT_IN
 from convcheck.gate import checker
@@ -21,39 +19,45 @@ from convcheck.input_shapes import parse_options
 from convcheck.isolation.children import apart
 from convcheck.reports import Format
 from convcheck.reports import shapes as shapes_report
-from convcheck.results import ModelResult, Run
+from convcheck.results.check import ModelResult, Run
 
 
+@click.command(short_help="Show every layer's size in each framework.")
+@click.argument("model", type=options.PATH)
+@options.targets
+@options.input_shapes
+@options.weights
+@options.format_among("text", "json")
 def shapes(
-    model: Annotated[Path, Argument(readable=False)],
-    targets: Targets = None,
-    input_shapes: InputShapes = None,
-    weights: Weights = None,
-    format: Annotated[PlainFormat, Option(help="The report's format.")] = PlainFormat.TEXT,
+    model: Path,
+    targets: tuple[str, ...],
+    input_shapes: tuple[str, ...],
+    weights: Path | None,
+    format: str,
 ) -> None:
     """Show every layer's size as written and in each framework."""
-    for toolchain in known.Targets.from_names(targets or ()).toolchains:
+    for toolchain in known.Targets.from_names(targets).toolchains:
         raise ConvcheckError(
             f"shapes is arithmetic, and {toolchain.name} is a toolchain; use check"
         )
     flags = Settings(
         targets=tuple(targets or BUILT_IN),
         static=True,
-        input_shapes=parse_options(input_shapes or ()),
+        input_shapes=parse_options(input_shapes),
     )
     settings = Gate(flags=flags).settings(model)
     with about(model):
         result = apart(partial(_with_every_size, model, settings, CheckOptions(weights=weights)))
     result = replace(settings, ignore=()).applied_to(result)
-    if format is PlainFormat.TEXT:
+    if format == "text":
         terminal.show(shapes_report.render(result))
     else:
         terminal.show(reports.render(Run(models=(result,)), Format.JSON))
 
 
-def _with_every_size(model: Path, settings: Settings, options: CheckOptions) -> ModelResult:
+def _with_every_size(model: Path, settings: Settings, given: CheckOptions) -> ModelResult:
     """Static, unless only a run can show some layer's size."""
-    result = checker.check(model, settings, options)
+    result = checker.check(model, settings, given)
     if any(layer.output_shape is None or None in layer.output_shape for layer in result.layers):
-        return checker.check(model, replace(settings, static=False), options)
+        return checker.check(model, replace(settings, static=False), given)
     return result

@@ -1,24 +1,21 @@
 """`convcheck targets`."""
 
-from typing import Annotated
-
-from typer import Option
+import click
 
 from convcheck import frameworks
-from convcheck.cli import terminal
-from convcheck.cli.options import PlainFormat, Pythons
+from convcheck.cli import options, terminal
 from convcheck.errors import ConvcheckError, NotInstalled
 from convcheck.reports import json
 from convcheck.reports import targets as targets_report
-from convcheck.results import TargetStatus
+from convcheck.results.check import TargetStatus
 from convcheck.runtimes import toolchains
 from convcheck.runtimes.workers.pool import Workers, interpreters
 
 
-def targets(
-    pythons: Pythons = None,
-    format: Annotated[PlainFormat, Option(help="The report's format.")] = PlainFormat.TEXT,
-) -> None:
+@click.command(short_help="List the frameworks, and the toolchains that are installed.")
+@options.pythons
+@options.format_among("text", "json")
+def targets(pythons: tuple[str, ...], format: str) -> None:
     """List every framework and toolchain, and the version that is installed."""
     found = [TargetStatus(name, "framework") for name in frameworks.names()]
     with Workers(interpreters(pythons)) as workers, terminal.progress(1) as progress:
@@ -28,7 +25,7 @@ def targets(
             return _status(workers, name)
 
         found += workers.map(status, [x for x in toolchains.names() if x not in frameworks.names()])
-    is_text = format is PlainFormat.TEXT
+    is_text = format == "text"
     terminal.show(targets_report.render(found) if is_text else json.render_targets(found))
 
 

@@ -16,7 +16,7 @@ from convcheck.errors import about
 from convcheck.formats.model import Model, Runner
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay.steps import is_constant
-from convcheck.results import OutputPair
+from convcheck.results.diff import OutputPair
 from convcheck.running.agreement import Agreement
 from convcheck.running.samples import Batch, Progress, Samples
 

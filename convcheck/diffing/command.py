@@ -18,7 +18,7 @@ from convcheck.formats import Source, dump
 from convcheck.formats.dump import DumpSource
 from convcheck.formats.model import Model
 from convcheck.input_shapes import GivenShapes, parse_shapes
-from convcheck.results import DiffResult, Layout
+from convcheck.results.diff import DiffResult, Layout
 from convcheck.running.data_files import Data
 from convcheck.running.images import Numbers
 from convcheck.running.samples import Progress

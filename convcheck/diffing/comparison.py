@@ -19,7 +19,7 @@ from convcheck.onnx_graph.facts import Array
 from convcheck.replay.pairing import Pairing
 from convcheck.replay.steps import Steps
 from convcheck.replay.walk import Replay
-from convcheck.results import DiffResult
+from convcheck.results.diff import DiffResult
 from convcheck.running.recording import Recording
 
 _WORTH_COLLECTING = 2**26  # bytes of tensors

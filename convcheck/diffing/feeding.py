@@ -15,7 +15,7 @@ from convcheck.formats.model import Model
 from convcheck.geometry import Ints
 from convcheck.layers import Input, known, spell
 from convcheck.onnx_graph.facts import Array
-from convcheck.results import InputPair
+from convcheck.results.diff import InputPair
 from convcheck.running.inputs import seeded, spanning
 from convcheck.running.quantisation import Grid
 from convcheck.sizes.choose import usual_shapes

@@ -12,7 +12,7 @@ from convcheck.layers import Precision
 from convcheck.replay import collapse
 from convcheck.replay.steps import Step
 from convcheck.replay.walk import Replay
-from convcheck.results import DiffResult, Divergence, FedInput, LayerError, LayerNoise
+from convcheck.results.diff import DiffResult, Divergence, FedInput, LayerError, LayerNoise
 from convcheck.running import measures
 from convcheck.running.noise import RELATIVE
 

@@ -11,7 +11,7 @@ from convcheck.geometry import Ints
 from convcheck.layers import spell
 from convcheck.replay.pairing import Pairing
 from convcheck.replay.steps import Step
-from convcheck.results import DiffResult, Divergence
+from convcheck.results.diff import DiffResult, Divergence
 
 _TAKE_A_SIZE = ("reshape", "resize", "upsample", "expand", "broadcast", "tile", "flatten")
 

@@ -12,7 +12,7 @@ from convcheck.errors import ConvcheckError
 from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes, fixed_sizes, match_shapes
 from convcheck.layers import Shapes, known
-from convcheck.results import Layout
+from convcheck.results.diff import Layout
 from convcheck.running import data_files
 from convcheck.running.data_files import Data, Named
 from convcheck.running.images import Numbers, Preprocessing, Scaling

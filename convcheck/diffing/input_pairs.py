@@ -12,7 +12,7 @@ from typing import NamedTuple
 from convcheck.formats.model import Model
 from convcheck.geometry import Ints
 from convcheck.layers import Input, Shape, Shapes, known
-from convcheck.results import InputPair, Layout
+from convcheck.results.diff import InputPair, Layout
 from convcheck.sizes.choose import usual_shapes
 
 Plan = tuple[InputPair, ...]  # one way to feed both models

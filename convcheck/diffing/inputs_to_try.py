@@ -27,7 +27,7 @@ from convcheck.diffing.input_pairs import Growth, Plan
 from convcheck.errors import ConvcheckError, about
 from convcheck.formats.model import Model
 from convcheck.layers import Input, spell
-from convcheck.results import DiffResult, Preprocessed
+from convcheck.results.diff import DiffResult, Preprocessed
 from convcheck.running.samples import Progress
 
 _MOST_PLANS = 8  # ways to pair and lay out the inputs; each costs a run of both models

@@ -14,7 +14,7 @@ from convcheck.replay import outputs
 from convcheck.replay.blocks import descendants
 from convcheck.replay.steps import Step
 from convcheck.replay.walk import Replay
-from convcheck.results import Divergence, LayerNoise, OutputPair
+from convcheck.results.diff import Divergence, LayerNoise, OutputPair
 from convcheck.running import measures
 from convcheck.running.noise import RELATIVE
 

@@ -11,7 +11,7 @@ from convcheck.onnx_graph.facts import Array
 from convcheck.replay.alignment import Alignment, alignments
 from convcheck.replay.pairing import Pairing
 from convcheck.replay.steps import Step
-from convcheck.results import InputPair
+from convcheck.results.diff import InputPair
 from convcheck.running.roles import Role
 
 _MOST_CHANNELS = 4

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from convcheck.diffing.findings import coarsest
 from convcheck.errors import ConvcheckError, unknown
-from convcheck.results import DiffResult
+from convcheck.results.diff import DiffResult
 
 _DEFAULT = "serving_default"
 _CHOOSE = "choose one with --signature"

@@ -11,7 +11,7 @@ from convcheck.replay.collapse import Collapse
 from convcheck.replay.pairing import Match
 from convcheck.replay.steps import Steps
 from convcheck.replay.walk import Fault
-from convcheck.results import Divergence, LayerNoise, OutputPair
+from convcheck.results.diff import Divergence, LayerNoise, OutputPair
 from convcheck.rules import CAUSES_AND_RULES
 from convcheck.running import measures
 from convcheck.running.roles import Role

@@ -23,7 +23,7 @@ from convcheck.fixing.proof import Original, Prover
 from convcheck.formats.model import Model
 from convcheck.input_shapes import AskedShapes, GivenShapes, match_shapes, parse_shapes
 from convcheck.onnx_graph import saving
-from convcheck.results import FixResult
+from convcheck.results.fix import FixResult
 from convcheck.running import data_files
 from convcheck.running.user_data import Fed, UserData
 from convcheck.runtimes import loops

@@ -25,7 +25,7 @@ from convcheck.onnx_graph.explicit import explicit_editor
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Scope
 from convcheck.onnx_graph.rewrite import Editor, Padder, simplest_form
-from convcheck.results import Edit, Unfixed
+from convcheck.results.fix import Edit, Unfixed
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
 

@@ -23,7 +23,7 @@ from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import RANDOM_OP_PREFIXES
 from convcheck.onnx_graph.rewrite import Goal, simplest_form
-from convcheck.results import Proof
+from convcheck.results.fix import Proof
 from convcheck.running import graph_run, inputs, measures, single_layer, stand_ins
 from convcheck.running.pieces import Cuts
 from convcheck.running.recording import Recording

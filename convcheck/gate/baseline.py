@@ -11,7 +11,7 @@ from typing import NamedTuple
 from convcheck.errors import ConvcheckError, about
 from convcheck.files import relative
 from convcheck.outputs import write_text
-from convcheck.results import Finding, ModelResult
+from convcheck.results.check import Finding, ModelResult
 
 VERSION = 1
 

@@ -14,7 +14,7 @@ from convcheck.errors import ConvcheckError, NotInstalled, reason
 from convcheck.formats import CHECKED_SUFFIXES
 from convcheck.gate.settings import Settings
 from convcheck.isolation import progress
-from convcheck.results import ModelResult
+from convcheck.results.check import ModelResult
 from convcheck.runtimes.workers.pool import Workers
 
 if TYPE_CHECKING:

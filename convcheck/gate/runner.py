@@ -17,7 +17,7 @@ from convcheck.gate.scan import models_in
 from convcheck.gate.settings import Ignore, Settings
 from convcheck.isolation.children import Children
 from convcheck.isolation.progress import Listener
-from convcheck.results import ModelResult, Run
+from convcheck.results.check import ModelResult, Run
 from convcheck.runtimes.workers.pool import Workers
 
 

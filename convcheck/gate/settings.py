@@ -8,7 +8,7 @@ from pathlib import Path
 
 from convcheck.errors import unknown
 from convcheck.input_shapes import AskedShapes
-from convcheck.results import Finding, ModelResult, Severity
+from convcheck.results.check import Finding, ModelResult, Severity
 from convcheck.rules import RULES
 
 

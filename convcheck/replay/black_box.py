@@ -15,7 +15,7 @@ from convcheck.replay import causes, placing
 from convcheck.replay.pairing import Pairing
 from convcheck.replay.steps import Steps
 from convcheck.replay.suspect import Suspect
-from convcheck.results import InputPair
+from convcheck.results.diff import InputPair
 from convcheck.running.recording import Origin, Recording
 
 

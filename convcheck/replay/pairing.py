@@ -18,7 +18,7 @@ from convcheck.replay.blocks import Block, behind, descendants, whole_block
 from convcheck.replay.fit import Fit, fit, rough_error
 from convcheck.replay.rerun import Memory, Rerun
 from convcheck.replay.steps import Clamp, Step, Steps, is_constant
-from convcheck.results import InputPair
+from convcheck.results.diff import InputPair
 from convcheck.running.roles import Role
 
 BLOCK_STEPS = 96  # more than any one layer is spelled in

@@ -8,7 +8,7 @@ and `sketch` (the window that two frameworks place differently, which `drawing` 
 from enum import StrEnum
 from importlib import import_module
 
-from convcheck.results import Run
+from convcheck.results.check import Run
 
 
 class Format(StrEnum):

@@ -8,7 +8,7 @@ from convcheck.reports import diff_gate, diff_phrases, json, phrases
 from convcheck.reports.drawing import side_by_side
 from convcheck.reports.error_chart import error_chart
 from convcheck.reports.page import Page, Span
-from convcheck.results import DiffResult, Divergence, LayerError, LayerNoise
+from convcheck.results.diff import DiffResult, Divergence, LayerError, LayerNoise
 
 _BAR_MARKS = 16  # two for each decade
 _INDENT = "  "

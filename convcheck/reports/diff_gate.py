@@ -10,7 +10,7 @@ from convcheck.reports import diff_phrases, junit, phrases
 from convcheck.reports.github import annotation
 from convcheck.reports.junit import Case
 from convcheck.reports.markdown import escape
-from convcheck.results import DiffResult, Divergence
+from convcheck.results.diff import DiffResult, Divergence
 
 FORMATS = ("junit", "markdown", "github")
 

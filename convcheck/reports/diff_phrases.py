@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from convcheck.layers import spell
 from convcheck.reports import phrases
-from convcheck.results import (
+from convcheck.results.diff import (
     Coverage,
     DiffResult,
     Divergence,

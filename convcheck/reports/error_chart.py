@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from convcheck.reports.diff_phrases import error_cell, magnitude, shorten
 from convcheck.reports.phrases import printable
-from convcheck.results import LayerError
+from convcheck.results.diff import LayerError
 
 _PLOT_HEIGHT, _ROW_HEIGHT = 160, 16
 _FEWEST_DECADES, _MOST_DECADES = 2, 9  # nine reach from 1 to well below float32 rounding

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convcheck.reports import phrases
 from convcheck.reports.page import Page
-from convcheck.results import FixResult, Proof, ToolchainProof
+from convcheck.results.fix import FixResult, Proof, ToolchainProof
 
 
 def render(result: FixResult) -> Page:

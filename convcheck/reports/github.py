@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convcheck.files import in_repository
 from convcheck.reports import phrases
-from convcheck.results import Run
+from convcheck.results.check import Run
 
 
 def render(run: Run) -> str:

@@ -16,7 +16,7 @@ from convcheck.layers import spell
 from convcheck.reports import phrases
 from convcheck.reports.matrix import matrix
 from convcheck.reports.sketch import sketch
-from convcheck.results import HeatMap, Run
+from convcheck.results.check import HeatMap, Run
 
 _SHADES = 8  # few enough that neighbouring cells merge, which keeps the page small
 _SHADE_SLACK = 1e-3  # of a shade, so that rounding noise stays blank

@@ -11,20 +11,12 @@ from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from convcheck.results import (
+from convcheck.results.check import (
     Confirmation,
-    Coverage,
-    DiffResult,
-    Divergence,
     Drift,
-    FedInput,
     Finding,
-    InputPair,
-    LayerError,
-    LayerNoise,
     LayerResult,
     ModelResult,
-    OutputPair,
     Reading,
     Run,
     SizeAxis,
@@ -33,6 +25,16 @@ from convcheck.results import (
     TargetStatus,
     ToolchainRun,
     WorstSample,
+)
+from convcheck.results.diff import (
+    Coverage,
+    DiffResult,
+    Divergence,
+    FedInput,
+    InputPair,
+    LayerError,
+    LayerNoise,
+    OutputPair,
 )
 
 SCHEMA = 1

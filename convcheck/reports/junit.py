@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from convcheck.reports import phrases
-from convcheck.results import Finding, ModelResult, Run
+from convcheck.results.check import Finding, ModelResult, Run
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from convcheck.reports import phrases
 from convcheck.reports.matrix import matrix
-from convcheck.results import Finding, ModelResult, Run
+from convcheck.results.check import Finding, ModelResult, Run
 
 # An underscore inside a word is not emphasis, and a link needs its "://" or "www.".
 _MARKUP = re.compile(r"[\\`*\[\]|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

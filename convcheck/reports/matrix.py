@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convcheck.reports import phrases
-from convcheck.results import Finding, ModelResult
+from convcheck.results.check import Finding, ModelResult
 
 RIGHT = "ok"
 _WORDS = {"toolchain-drift": "wrong", "toolchain-refusal": "refused"}

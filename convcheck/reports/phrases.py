@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from convcheck.differences import kernel_words
 from convcheck.layers import Shape, spell
-from convcheck.results import (
+from convcheck.results.check import (
     Confirmation,
     Drift,
     Finding,

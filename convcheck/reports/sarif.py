@@ -12,7 +12,7 @@ from convcheck import __version__
 from convcheck.files import in_repository
 from convcheck.reports import phrases
 from convcheck.reports.json import dumps
-from convcheck.results import Finding, ModelResult, Run
+from convcheck.results.check import Finding, ModelResult, Run
 from convcheck.rules import RULES, Rule
 
 _SCHEMA = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from convcheck.layers import spell
 from convcheck.reports import phrases
 from convcheck.reports.page import Page, Span
-from convcheck.results import LayerResult, ModelResult, Reading
+from convcheck.results.check import LayerResult, ModelResult, Reading
 
 
 def render(model: ModelResult) -> Page:

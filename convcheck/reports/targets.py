@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from convcheck.reports.page import Page, Span
-from convcheck.results import TargetStatus
+from convcheck.results.check import TargetStatus
 
 
 def render(targets: Sequence[TargetStatus]) -> Page:

@@ -8,7 +8,7 @@ from convcheck.reports import phrases
 from convcheck.reports.drawing import side_by_side
 from convcheck.reports.matrix import RIGHT, matrix
 from convcheck.reports.page import Page, Span
-from convcheck.results import Finding, ModelResult, Run
+from convcheck.results.check import Finding, ModelResult, Run
 
 _COLOURS = {"error": "bold red", "warning": "bold yellow"}
 _CELLS = {RIGHT: "green", "-": "dim", "ignored": "dim", "baselined": "dim"}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convcheck.onnx_graph.facts import Array
-from convcheck.results import WorstSample
+from convcheck.results.check import WorstSample
 from convcheck.running import measures
 
 _COSINE_DIGITS = 6  # beyond them lies float32's rounding, and the error ranks the samples

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convcheck.onnx_graph.facts import Array
-from convcheck.results import HeatMap
+from convcheck.results.check import HeatMap
 from convcheck.running.noise import noise_of
 
 FILL_VALUES = 1e38  # beyond it lie the fills of empty max windows, which differ by runtime

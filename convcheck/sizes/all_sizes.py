@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 
 from convcheck.formats.model import Model
 from convcheck.layers import Trace
-from convcheck.results import SizeAxis, Sizes
+from convcheck.results.check import SizeAxis, Sizes
 from convcheck.sizes import wording
 from convcheck.sizes.boxes import Box, all_valid, intersect, merge, volume
 from convcheck.sizes.cases import Cases, cases

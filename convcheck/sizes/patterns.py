@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from convcheck.results import SizeSet
+from convcheck.results.check import SizeSet
 from convcheck.sizes.sweep import Sweep
 
 _LONGEST_GUESSED_PERIOD = 256  # each one tried costs a pass over all the sizes

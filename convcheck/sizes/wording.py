@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from convcheck.results import SizeAxis, SizeSet
+from convcheck.results.check import SizeAxis, SizeSet
 from convcheck.sizes.boxes import Box, all_valid, as_alternatives, merge, volume
 from convcheck.sizes.patterns import pattern
 from convcheck.sizes.sweep import Sweep

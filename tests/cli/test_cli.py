@@ -207,7 +207,7 @@ def imported(*args):
     "args", [["--help"], ["--version"], ["explain", "ceil-mode"], ["fix", "--help"]]
 )
 def test_light_commands_import_nothing_heavy(args):
-    assert imported(*args) & {"typer", "onnx", "onnxruntime", "numpy"} == {"typer"}
+    assert imported(*args) & {"click", "onnx", "onnxruntime", "numpy"} == {"click"}
 
 
 def test_a_static_check_does_not_load_onnxruntime():

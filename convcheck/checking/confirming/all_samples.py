@@ -8,7 +8,7 @@ from convcheck.checking.confirming.model_run import ModelRun, RunOptions
 from convcheck.errors import ConvcheckError
 from convcheck.layers import Trace, spell
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.results import Drift
+from convcheck.results.check import Drift
 from convcheck.running.agreement import Agreement
 from convcheck.running.recording import is_numbers
 from convcheck.running.repeated_run import RepeatedRun

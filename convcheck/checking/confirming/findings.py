@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from convcheck.checking.confirming import layer, whole_model
 from convcheck.checking.confirming.first_run import first_run
 from convcheck.checking.confirming.model_run import ModelRun, RunOptions, run_model
+from convcheck.checking.confirming.outcome import Confirmed
 from convcheck.checking.flags import Flag
 from convcheck.checking.judgement import Judgement
 from convcheck.errors import CannotRun
 from convcheck.geometry import Framework
 from convcheck.input_shapes import AskedShapes
-from convcheck.results import Confirmation, Drift, Finding
+from convcheck.results.check import Confirmation, Drift
 
 _MOST_SIZES = 4  # each costs a whole run; findings that need yet another use seeded operands
-
-
-class Confirmed(NamedTuple):
-    """A model's findings, once its runs have measured them."""
-
-    judgement: Judgement  # a run may have shown sizes that changed it
-    findings: Sequence[Finding]
-    drift: Sequence[Drift] = ()
-    notes: Sequence[str] = ()
 
 
 def confirm(judgement: Judgement, asked: AskedShapes, options: RunOptions) -> Confirmed:

@@ -16,7 +16,7 @@ from convcheck.onnx_graph.builder import CannotWrite
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.opsets import NEWEST_RUNNABLE_OPSET
 from convcheck.onnx_graph.rewrite.padding import lowest
-from convcheck.results import Confirmation
+from convcheck.results.check import Confirmation
 from convcheck.running import measures, single_layer, stand_ins
 from convcheck.running.operation import Operation
 

@@ -14,7 +14,7 @@ from convcheck.formats.model import Model
 from convcheck.layers import Layer, Trace
 from convcheck.onnx_graph.facts import Array, size_in_bytes
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.results import Confirmation
+from convcheck.results.check import Confirmation
 from convcheck.running import cost, inputs
 from convcheck.running.recording import Recording
 from convcheck.running.samples import Progress, Samples

@@ -15,7 +15,7 @@ from convcheck.geometry import Framework, Ints, Padding, exact
 from convcheck.layers import Key, Shape, Trace, WindowLayer, known, place, spell
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.results import Drift
+from convcheck.results.check import Drift
 from convcheck.running import graph_run, measures
 from convcheck.running.recording import Recording
 

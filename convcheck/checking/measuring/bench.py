@@ -20,7 +20,7 @@ from convcheck.isolation import progress
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.weights import Weights
-from convcheck.results import Fate
+from convcheck.results.check import Fate
 from convcheck.running import cost, measures
 from convcheck.running.inputs import seeded
 from convcheck.running.noise import RELATIVE

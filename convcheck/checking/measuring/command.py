@@ -20,7 +20,7 @@ from convcheck.checking.measuring.subject import Subject
 from convcheck.errors import CannotRun, about
 from convcheck.layers import Shapes, spell
 from convcheck.onnx_graph.facts import Array
-from convcheck.results import Confirmation, Finding, ToolchainRun
+from convcheck.results.check import Confirmation, Finding, ToolchainRun
 from convcheck.rules import RULES
 from convcheck.running.noise import SHAKE
 from convcheck.running.samples import Batch

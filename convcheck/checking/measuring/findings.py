@@ -23,7 +23,7 @@ from convcheck.onnx_graph.nodes import Node, opsets_of
 from convcheck.onnx_graph.window_ops import WINDOW_OPS
 from convcheck.replay import black_box
 from convcheck.replay.alignment import reshapings
-from convcheck.results import Confirmation, Finding
+from convcheck.results.check import Confirmation, Finding
 from convcheck.running import measures
 from convcheck.running.noise import OF_TENSOR, RELATIVE
 

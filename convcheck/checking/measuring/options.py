@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from convcheck.results import Finding, LayerResult, ModelResult, Reading, ToolchainRun
+from convcheck.results.check import Finding, LayerResult, ModelResult, Reading, ToolchainRun
 from convcheck.running.samples import Progress, Samples
 from convcheck.runtimes.workers.pool import Workers
 

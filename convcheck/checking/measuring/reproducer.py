@@ -16,7 +16,7 @@ from convcheck.checking.measuring.bench import Bench, Trial
 from convcheck.checking.measuring.locating import Search
 from convcheck.checking.measuring.miniature import miniatures
 from convcheck.checking.measuring.trials import Fault
-from convcheck.results import Finding
+from convcheck.results.check import Finding
 from convcheck.running.noise import OF_TENSOR, RELATIVE
 
 _LONGEST_NAME = 60  # of a layer, in a folder's

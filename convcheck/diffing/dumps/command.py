@@ -23,7 +23,7 @@ from convcheck.replay.dumps.catalogue import Catalogue, distance, spread
 from convcheck.replay.dumps.judge import FUSED, Judge
 from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Steps
-from convcheck.results import DiffResult
+from convcheck.results.diff import DiffResult
 from convcheck.running.noise import RELATIVE
 from convcheck.running.samples import Samples
 

@@ -22,7 +22,7 @@ from convcheck.replay.dumps.judge import FUSED
 from convcheck.replay.dumps.pairs import Pair, is_named
 from convcheck.replay.dumps.walk import DumpReplay
 from convcheck.replay.steps import Step
-from convcheck.results import (
+from convcheck.results.diff import (
     Coverage,
     DiffResult,
     Divergence,

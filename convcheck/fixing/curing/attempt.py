@@ -25,7 +25,7 @@ from convcheck.layers import Site
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node
-from convcheck.results import Edit, Unfixed
+from convcheck.results.fix import Edit, Unfixed
 from convcheck.sizes.all_sizes import AllSizes
 from convcheck.sizes.choose import choose
 

@@ -20,7 +20,7 @@ from convcheck.layers import Site
 from convcheck.onnx_graph.facts import Array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.shape_rules import last_changed_in
-from convcheck.results import Edit, ToolchainProof
+from convcheck.results.fix import Edit, ToolchainProof
 from convcheck.runtimes.workers.pool import Workers
 
 

@@ -11,7 +11,7 @@ from convcheck.checking.measuring.bench import Trial
 from convcheck.checking.measuring.locating import Search
 from convcheck.checking.measuring.subject import whole_part
 from convcheck.onnx_graph.graph import OnnxGraph
-from convcheck.results import ToolchainProof
+from convcheck.results.fix import ToolchainProof
 
 
 class Version(NamedTuple):

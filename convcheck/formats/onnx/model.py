@@ -6,23 +6,19 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from convcheck import limits
-from convcheck.errors import CannotRun
 from convcheck.formats.model import Model, Runner
-from convcheck.formats.onnx import lost_sizes, module_paths, number_types, origins, part
+from convcheck.formats.onnx import lost_sizes, module_paths, number_types
 from convcheck.geometry import Windows
 from convcheck.layers import Key, Layer, Precision, Shape, Shapes, Site, Sized, Trace, WindowLayer
-from convcheck.onnx_graph.facts import UNKNOWN, Array, of_array, size_in_bytes
+from convcheck.onnx_graph.facts import UNKNOWN, Array, of_array
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node
 from convcheck.onnx_graph.opsets import NEWEST_RUNNABLE_OPSET, OLDEST_RUNNABLE_OPSET
 from convcheck.onnx_graph.shape_rules import pads_of
 from convcheck.onnx_graph.window_ops import kernel_of
-from convcheck.running import graph_run
 from convcheck.running.operation import Operation
 from convcheck.running.quantisation import Grid
 from convcheck.running.recording import Recording, is_numbers
-from convcheck.running.repeated_run import RepeatedRun
 
 
 class OnnxModel(Model):
@@ -45,62 +41,18 @@ class OnnxModel(Model):
     def record(
         self, trace: Trace, feeds: Mapping[str, Array], wanted: Collection[str] | None
     ) -> Iterator[Recording]:
-        if wanted is not None:
-            yield from graph_run.run(self.graph, trace, feeds, wanted)
-            return
-        recording = self._every_tensor(trace, feeds)
-        recording.feeds = feeds
-        recording.tensors |= {**recording.outputs, **feeds}
-        recording.output_tensors = {y.name: y.name for y in self.graph.proto.graph.output}
-        origins.add_all(self.graph, recording, self.layer_name)
-        yield recording
+        from convcheck.formats.onnx import running  # a static check runs nothing
 
-    def _every_tensor(self, trace: Trace, feeds: Mapping[str, Array]) -> Recording:
-        """An ONNX file runs as stored if it can, since what a runtime makes of it is the point."""
-        nodes = [node for node in self.graph.root.nodes if node.op != "Constant"]
-        read = {y.name for y in self.graph.proto.graph.output}.union(*map(Node.reads, nodes))
-        facts = {
-            y: trace.tensors["", y][0]
-            for node in nodes
-            for y in node.outputs
-            if y in read or y == node.output
-        }
-        wanted = {y for y, fact in facts.items() if not number_types.is_packed(fact.dtype)}
-        budget = limits.DIFF_MEMORY
-        too_large = CannotRun(f"its tensors are over the budget of {budget / 2**30:g} GiB")
-        if sum(size_in_bytes(facts[name]) for name in wanted) > budget:
-            raise too_large
-
-        def run(as_stored: bool) -> Recording:
-            return Recording.joined(
-                graph_run.run(
-                    self.graph,
-                    trace,
-                    feeds,
-                    wanted,
-                    as_stored=as_stored,
-                    budget=budget,
-                    keep_all=True,
-                )
-            )
-
-        try:
-            recording = run(as_stored=self.framework is None)
-        except CannotRun as refusal:
-            recording = run(as_stored=False)
-            recording.refusal = str(refusal)
-        if not recording.tensors.keys() >= wanted:
-            raise too_large
-        return recording
+        return running.record(self, trace, feeds, wanted)
 
     def runner(self, shapes: Shapes) -> Runner:
-        trace, optimise = self.trace([shapes]), self.precision == "single"
-        try:
-            return RepeatedRun(self.graph, trace, as_stored=not self.framework, optimise=optimise)
-        except CannotRun:
-            return RepeatedRun(self.graph, trace, as_stored=False, optimise=optimise)
+        from convcheck.formats.onnx import running
+
+        return running.repeated(self, shapes)
 
     def rerun(self, tensor: str, values: Mapping[str, Array], recording: Recording) -> Array:
+        from convcheck.formats.onnx import part
+
         return part.run(self.graph, tensor, values, recording)
 
     def operands_to_record(self, tensor: str) -> list[str]:
