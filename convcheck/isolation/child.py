@@ -79,6 +79,8 @@ def _serve(pipe: Connection, imports: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # its parent gets Ctrl-C too, and interrupts it
     outputs.forget_stop_signals()
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    for name, value in machine.NO_SPINNING.items():
+        os.environ.setdefault(name, value)
     lock = threading.Lock()
 
     def send(*message: object) -> None:
@@ -87,7 +89,8 @@ def _serve(pipe: Connection, imports: Sequence[str]) -> None:
 
     progress.report_to(send)
     try:
-        _import(imports)
+        for module in imports:
+            import_module(module)
         service, share = pipe.recv()
         machine.take_share(share)
         with service() as do:
@@ -99,16 +102,6 @@ def _serve(pipe: Connection, imports: Sequence[str]) -> None:
         send(
             "failed", error if isinstance(error, ConvcheckError) else ConvcheckError(reason(error))
         )
-
-
-def _import(modules: Sequence[str]) -> None:
-    if modules and "OPENBLAS_NUM_THREADS" not in os.environ:
-        # numpy's threads would spin on the cores that the parent and the runtimes need.
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        import_module("numpy")
-        del os.environ["OPENBLAS_NUM_THREADS"]
-    for module in modules:
-        import_module(module)
 
 
 def _end_with_parent() -> None:

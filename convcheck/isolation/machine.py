@@ -10,6 +10,9 @@ from pathlib import Path
 
 from convcheck import limits
 
+# From its import on, numpy's idle threads would spin on the cores that other processes need.
+NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+
 _CONTAINER = Path("/sys/fs/cgroup")
 _share: int | None = None
 

@@ -66,3 +66,20 @@ def test_a_toolchain_runs_every_sample(fake, monkeypatch, build, per_job):
 def test_sound_samples_share_one_conversion(fake):
     fake.check(chain("Relu"), data={"x": normal(30, 2, 8, 8)})
     assert len(fake.log()) == 2
+
+
+def test_wide_like_layers_share_a_run_and_yet_each_is_named(fake):
+    def widening():
+        nodes = [node("Concat", "x,x", "c0", axis=1), node("Relu", "c0", "r0")]
+        for at in (1, 2, 3):
+            nodes += [
+                node("Concat", f"r{at - 1},x", f"c{at}", axis=1),
+                node("Relu", f"c{at}", f"r{at}"),
+            ]
+        return model(nodes, [1, 64, 4, 4])
+
+    assert fake.check(widening()).passed
+    alone = [job["ops"] for job in fake.log() if len(job["shapes"]) > 1]
+    assert [ops.count("Relu") for ops in alone] == [1]
+    fake.does(wrong="Relu")
+    assert [each.layer for each in fake.check(widening()).findings] == ["r0", "r1", "r2", "r3"]

@@ -211,7 +211,7 @@ def test_light_commands_import_nothing_heavy(args):
 
 
 def test_a_static_check_does_not_load_onnxruntime():
-    assert imported(STEM, "--static") & {"onnx", "onnxruntime"} == {"onnx"}
+    assert imported(STEM, "--static") & {"onnx.helper", "onnxruntime"} == {"onnx.helper"}
 
 
 def test_telemetry_is_off_before_onnxruntime_loads():

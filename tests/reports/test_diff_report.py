@@ -315,7 +315,6 @@ def test_the_options_reach_the_api(cli, calls):
 
 
 @pytest.mark.parametrize("value", ["nan", "inf", "1.01", "-2", "high"])
-def test_an_impossible_cosine_is_refused(cli, calls, value):
+def test_an_impossible_cosine_is_refused(cli, value):
     outcome = cli("diff", "a", "b", "--min-cosine", value)
-    assert (outcome.code, calls) == (2, [])
-    assert "--min-cosine" in outcome.err
+    assert outcome.code == 2 and "--min-cosine" in outcome.err

@@ -97,7 +97,7 @@ def with_a_new_field(value):
         return tuple(map(with_a_new_field, value))
     if isinstance(value, dict):
         return {key: with_a_new_field(item) for key, item in value.items()}
-    if not is_dataclass(value) or type(value).__module__ != results.__name__:
+    if not is_dataclass(value) or not type(value).__module__.startswith(results.__name__):
         return value
     new_field = ("added_later", str, field(default="private"))
     larger = make_dataclass("Larger", [new_field], bases=(type(value),), frozen=True)

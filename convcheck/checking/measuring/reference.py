@@ -11,7 +11,7 @@ import numpy as np
 from convcheck import limits
 from convcheck.errors import CannotRun, OverBudget
 from convcheck.geometry.onnx_runtimes import depends_on_version
-from convcheck.layers import Fact, known
+from convcheck.layers import Fact, Trace, known
 from convcheck.onnx_graph.explicit import explicit_editor
 from convcheck.onnx_graph.facts import Array, of_array
 from convcheck.onnx_graph.graph import OnnxGraph
@@ -72,6 +72,7 @@ def run(
     feeds: Mapping[str, Array],
     wanted: Collection[str] = (),
     *,
+    known_trace: Trace | None = None,
     folder: Path | None = None,
     alter: Callable[[str, Array], Array] | None = None,
 ) -> Tensors:
@@ -81,10 +82,11 @@ def run(
     differ. `alter` changes each tensor as it is made.
     """
     shapes = [{name: x.shape for name, x in feeds.items()}]
-    editor = explicit_editor(graph, graph.trace(shapes), only=depends_on_version)
+    trace = known_trace or graph.trace(shapes)
+    editor = explicit_editor(graph, trace, only=depends_on_version)
     if editor.edits:
         graph = OnnxGraph(editor.result(), graph.weights)
-    trace = graph.trace(shapes)
+        trace = graph.trace(shapes)
 
     def attempt(as_stored: bool) -> Tensors:
         tensors = Tensors(folder)

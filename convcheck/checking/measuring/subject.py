@@ -21,6 +21,8 @@ from convcheck.onnx_graph.window_ops import WINDOW_OPS
 
 # Converters drop the first two, and fail if that leaves no node.
 _NEVER_ALONE = ("Identity", "Dropout", "DequantizeLinear")
+_EACH_CHANNEL_ALONE = "BatchNormalization Relu Add Sub Mul Div Concat Unsqueeze".split()
+_WIDE, _PACK = 128, 32  # channels: kernels take them in packs, and treat the last few apart
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer had to be an input too
 
 
@@ -55,7 +57,9 @@ class Subject:
         self._from_values = flow.from_values(graph)
         computed = flow.following(root, self._from_values) - feeds.keys()
         wanted = filter(self._is_worth_handing_over, computed & self._readers.keys())
-        self.values = reference.run(graph, feeds, set(wanted), folder=folder)
+        self.values = reference.run(
+            graph, feeds, set(wanted), known_trace=self.trace, folder=folder
+        )
         self.layers = [n for n in root.nodes if n in needed and any(map(self._is_cut, n.outputs))]
         self.position = {node: at for at, node in enumerate(root.nodes)}
         self._declared = {value.name: value for value in graph.proto.graph.value_info}
@@ -152,23 +156,32 @@ class Subject:
         among = set(layers)
         return [node for node in self._making(last.outputs, among) if node in among]
 
-    def likeness(self, layers: Collection[Node]) -> Hashable:
-        """What is the same for parts that differ only in their weights and their inputs' values."""
+    def likeness(self, layers: Collection[Node], *, any_width: bool = False) -> Hashable:
+        """What is the same for parts that differ only in their weights and their inputs' values.
+
+        With `any_width`, also for wide ones that treat each channel by itself, as a DenseNet has by
+        the hundred.
+        """
         ends, layers = self._widened(self._ends(layers, layers), layers)
+        nodes = [node for node in self._making(ends, layers) if node.op != "Constant"]
+        any_width = any_width and all(node.op in _EACH_CHANNEL_ALONE for node in nodes)
         return tuple(
             (
                 node.op,
                 tuple(attribute.SerializeToString() for attribute in node.proto.attribute),
-                tuple(map(self._operand, node.inputs)),
+                tuple(self._operand(name, any_width) for name in node.inputs),
                 tuple(name in ends for name in node.outputs),
             )
-            for node in self._making(ends, layers)
-            if node.op != "Constant"
+            for node in nodes
         )
 
-    def _operand(self, name: str) -> Hashable:
+    def _operand(self, name: str, any_width: bool) -> Hashable:
         fact = self.values.facts.get(name) or self.trace.tensors.get(("", name), [Fact()])[0]
         fed = name in self._from_values
+        if any_width and (shape := known(fact.shape)):
+            is_width = [axis == 1 or not fed for axis in range(len(shape))]
+            pairs = zip(shape, is_width, strict=True)
+            fact = fact._replace(shape=tuple(_narrowed(n) if width else n for n, width in pairs))
         # Some faults show only on negative values, and none on blank ones.
         kind = self.values.ranges.get(name, (0, 0))[0] < 0, self.values.is_blank(name)
         return (fact._replace(value=None), kind) if fed else fact
@@ -217,6 +230,10 @@ class Subject:
     @cached_property
     def _at_other_sizes(self) -> Trace:
         return self.graph.trace([self.shapes, *self._other_sizes])
+
+
+def _narrowed(width: int) -> int:
+    return width if width < _WIDE else _WIDE + width % _PACK
 
 
 def whole_part(graph: OnnxGraph, values: Tensors, file: Path | None, dynamic: bool) -> Part:

@@ -60,6 +60,6 @@ def _kinds(subject: Subject) -> list[list[Group]]:
     pads = (node for node in subject.layers if node.op == "Pad")
     groups += [(pad, x) for pad in pads for x in subject.readers(pad)[:1] if x in layers]
     for group in groups:
-        if likeness := subject.likeness(group):
+        if likeness := subject.likeness(group, any_width=True):
             kinds.setdefault(likeness, []).append(group)
     return sorted(kinds.values(), key=lambda kind: kind[0][-1].op)

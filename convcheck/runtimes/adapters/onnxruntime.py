@@ -45,6 +45,9 @@ def load(
     onnxruntime, provider = _library(), _provider(provider)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.add_session_config_entry(
+        "session.intra_op.allow_spinning", "0"
+    )  # others need the cores
     options.enable_profiling = provider != _CPU
     providers = [(provider, _FLOAT32.get(provider, {}))]
     session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=False)

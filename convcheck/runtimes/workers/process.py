@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from convcheck import limits
 from convcheck.errors import NotInstalled, condensed, reason
-from convcheck.isolation import progress
+from convcheck.isolation import machine, progress
 from convcheck.runtimes.toolchains import Toolchain
 
 _SERVE = Path(__file__).with_name("serve.py")
@@ -65,7 +65,8 @@ class Worker:
         self._log = Path(home, "log.txt")
         command = [python, str(_SERVE), str(toolchain.adapter), *filter(None, [toolchain.option])]
         # Whatever a toolchain leaves in a temporary folder then goes with the scratch folder.
-        environment = os.environ | _NO_TELEMETRY | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), home)
+        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), home)
+        environment = {**machine.NO_SPINNING, **os.environ, **_NO_TELEMETRY, **temporary}
         with self._log.open("ab") as log:
             try:
                 self._process = subprocess.Popen(
