@@ -1,11 +1,13 @@
 """Writes the sample models beside this file: python samples/make_samples.py"""
 
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from PIL import Image
 
 
 class Net:
@@ -57,6 +59,11 @@ SAMPLES = {
     "average_divisor": Net((16, 16))
     .conv("conv1", 8, 3, pads=ONE)
     .pool("AveragePool", "pool1", 3, 1, pads=ONE, count_include_pad=1),
+    # Its last window hangs over the edge, where OpenVINO divides by other cells than ONNX does.
+    "overhang": Net((16, 16))
+    .conv("conv1", 8, 3, pads=ONE)
+    .pool("AveragePool", "pool1", 5, 2, pads=ONE, ceil_mode=1, count_include_pad=1)
+    .conv("conv2", 8, 3, pads=ONE),
     "tensorflow_style": Net((96, 96))
     .conv("conv1", 8, 3, 2, auto_pad="SAME_UPPER")
     .conv("conv2", 8, 3, auto_pad="SAME_UPPER"),
@@ -70,7 +77,35 @@ SAMPLES = {
     .conv("conv3", 8, 3, 2, pads=ONE),
 }
 
+
+def write_images(folder):
+    """Blurred patches of colour, which stand in for photographs."""
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(1)
+    for number in range(8):
+        patches = Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8))
+        patches.resize((32, 32)).save(folder / f"{number}.png")
+
+
+def quantise(source, target, folder):
+    """To int8, by onnxruntime's own quantiser, calibrated on the images in a folder."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
+    opened = (Image.open(path) for path in sorted(folder.iterdir()))
+    resized = (image.resize((224, 224), Image.Resampling.BILINEAR) for image in opened)
+    images = (np.asarray(image, "f").transpose(2, 0, 1)[None] / 255 for image in resized)
+
+    class Images(CalibrationDataReader):
+        def get_next(self):
+            return next(({"data": image} for image in images), None)
+
+    quantize_static(source, target, Images())
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     for name, net in SAMPLES.items():
         onnx.save(net.model(), folder / f"{name}.onnx")
+    write_images(folder / "images")
+    quantise(folder / "resnet_stem.onnx", folder / "resnet_stem_int8.onnx", folder / "images")

@@ -36,6 +36,9 @@ def as_pattern(shown):
 def run_session(text):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$\n].*\n|\n)*)", text, re.MULTILINE):
+        # Only onnxruntime comes with convcheck. .ci/run installs the others.
+        if "openvino" in command and "CONVCHECK_PYTHON_OPENVINO" not in os.environ:
+            continue
         ran = subprocess.run(
             ["bash", "-c", command], capture_output=True, text=True, env=os.environ | {"PATH": path}
         )
@@ -63,7 +66,7 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r'(?:\]\(|src=")([\w./-]+)(?:#([\w-]+))?[)"]', read(page)):
         assert (page.parent / target).exists(), target
         if anchor:
-            assert f"#-{anchor}\n" in read(page.parent / target).lower().replace(" ", "-")
+            assert f"#-{anchor}\n" in re.sub(r"[?]", "", read(page.parent / target).lower().replace(" ", "-"))
 
 
 def test_the_rules_page_is_what_the_registry_gives():
