@@ -466,3 +466,17 @@ def test_a_published_graph_with_a_loop_and_scalars(tf, path):
     with pytest.raises(ConvcheckError, match="this input shows nothing"):
         convcheck.diff(path, path, data=data)
     assert convcheck.diff(path, path, data=data | {"thresholds": np.zeros(3, "f")}).equal
+
+
+def test_a_keras_model_that_is_deeper_than_pythons_stack(tmp_path):
+    keras, usual = tensorflow().keras, sys.getrecursionlimit()
+    y = x = keras.Input((4,), batch_size=1)
+    for _ in range(usual):
+        y = keras.layers.Identity()(y)
+    sys.setrecursionlimit(3 * usual)
+    try:
+        keras.Model(x, keras.layers.Dense(4)(y)).save(tmp_path / "deep.keras")
+    finally:
+        sys.setrecursionlimit(usual)
+    assert convcheck.diff(tmp_path / "deep.keras", tmp_path / "deep.keras").equal
+    assert sys.getrecursionlimit() == usual

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from convcheck.runtimes.tensorflow.library import convert_to_constants, h5py, ke
 from convcheck.runtimes.tensorflow.program import Program
 
 _OLDEST_SAFE_KERAS = (3, 11, 3)  # before it, a file could get code past safe mode
+_MOST_LAYERS_DEEP = 10_000
 
 
 def read(path: Path) -> Program:
@@ -58,7 +60,7 @@ def _load_zip(path: Path) -> tuple[Any, object]:
     with archives.opened(path) as archive:
         config = json.loads(archives.member(archive, "config.json"))
     keras_config.refuse_stored_code(config)
-    return keras.saving.load_model(path, compile=False, safe_mode=True), config
+    return _load(path), config
 
 
 def _load_h5(path: Path) -> tuple[Any, object]:
@@ -75,7 +77,17 @@ def _load_h5(path: Path) -> tuple[Any, object]:
         copy = shutil.copyfile(path, Path(folder, "model.h5"))
         with h5py.File(copy, "r+") as file:
             file.attrs["model_config"] = json.dumps(config)
-        return keras.saving.load_model(copy, compile=False, safe_mode=True), config
+        return _load(copy), config
+
+
+def _load(path: Path) -> Any:
+    """Keras walks a model by recursion, with a frame for each layer on its longest path."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(usual + _MOST_LAYERS_DEEP)
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    finally:
+        sys.setrecursionlimit(usual)
 
 
 def _traced(model: Any) -> Any:
