@@ -75,7 +75,10 @@ def main(folder, *words):
         if can_run(kind) and (not words or any(word in name for word in words)):
             commands = [command(kind, n, arguments) for n in (least, count, 10 * count)]
             start, *costs = in_turns(*commands)
-            some, more = (Cost(x.seconds - start[0], x.megabytes - start[1]) for x in costs)
+            some, more = (
+                Cost(x.seconds - start.seconds, max(x.megabytes - start.megabytes, 0))
+                for x in costs
+            )
             # Start-up has done the least count's share of the work.
             tenfold = 10 * (count - least) / (10 * count - least)
             time = f"{tenfold * more.seconds / some.seconds:.1f}x"

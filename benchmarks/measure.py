@@ -47,16 +47,16 @@ def seconds(command):
 
 
 def megabytes(command):
-    """The most that its processes hold together, with each shared page counted once."""
-    process, peak = _start(command), 0
+    """The peak of its largest process, and the most that the others hold on their own."""
+    process, others = _start(command), 0
     first = psutil.Process(process.pid)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         with suppress(psutil.Error):
             family = (first, *first.children(recursive=True))
-            peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            held = sorted((each.memory_full_info() for each in family), key=lambda x: x.rss)
+            others = max(others, sum(each.uss for each in held[:-1]))
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-    # The kernel knows the peak of the largest one, which may fall between two looks.
-    return max(peak / 2**20, ended[2].ru_maxrss / 2**10)
+    return ended[2].ru_maxrss / 2**10 + others / 2**20
 
 
 def in_turns(*commands):

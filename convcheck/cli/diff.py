@@ -12,10 +12,10 @@ import convcheck
 from convcheck import outputs
 from convcheck.cli import options, report_files, terminal
 from convcheck.cli.options import PATH
-from convcheck.errors import ConvcheckError
+from convcheck.errors import ConvcheckError, Crashed, Hung
 from convcheck.input_shapes import parse_options
 from convcheck.isolation import progress
-from convcheck.isolation.children import apart
+from convcheck.isolation.children import apart, usual_patience
 from convcheck.reports import diff as diff_report
 from convcheck.reports import diff_gate
 from convcheck.results.diff import DiffResult
@@ -95,9 +95,7 @@ def diff(
     report_files.protect(files, [source, converted, as_in_the_api["weights"]], folders)
     try:
         parsed = {"input_shapes": parse_options(input_shapes), "pairs": _parse_pairs(pairs)}
-        with terminal.progress(1) as listener:
-            call = partial(_diff, source, converted, **parsed, **as_in_the_api)
-            result = apart(call, listener._replace(starting=lambda _: None))
+        result = _in_a_child(source, converted, **parsed, **as_in_the_api)
     except ConvcheckError as error:
         failure = diff_gate.NotCompared(str(source), str(converted), str(error))
         for file in (file for file in files if file.format in diff_gate.FORMATS):
@@ -109,6 +107,18 @@ def diff(
         outputs.write_text(file.path, str(diff_report.render(result, file.format)))
     terminal.show(diff_report.summary(result) if output else diff_report.render(result, format))
     sys.exit(0 if result.equal else 1)
+
+
+def _in_a_child(source: Path, converted: Path, **keywords: Any) -> DiffResult:
+    call, patience = (
+        partial(_diff, source, converted, **keywords),
+        usual_patience(keywords["timeout"]),
+    )
+    with terminal.progress(1) as listener:
+        try:
+            return apart(call, patience, listener._replace(starting=lambda _: None))
+        except (Crashed, Hung) as error:
+            raise ConvcheckError(f"{source} or {converted}: {error}") from None
 
 
 def _diff(source: Path, converted: Path, **keywords: Any) -> DiffResult:

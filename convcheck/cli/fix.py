@@ -14,7 +14,7 @@ from convcheck.cli import options, terminal
 from convcheck.cli.options import PATH
 from convcheck.errors import ConvcheckError, about
 from convcheck.input_shapes import parse_options
-from convcheck.isolation.children import apart
+from convcheck.isolation.children import apart, usual_patience
 from convcheck.reports import fix as fix_report
 from convcheck.results.fix import FixResult
 from convcheck.runtimes.workers.pool import Workers, interpreters
@@ -71,7 +71,8 @@ def fix(
         data=data,
     )
     with terminal.progress(1) as listener, about(model):
-        result = apart(call, listener._replace(starting=lambda _: listener.starting(model)))
+        by_name = listener._replace(starting=lambda _: listener.starting(model))
+        result = apart(call, usual_patience(timeout), by_name)
     terminal.show(fix_report.render(result))
     sys.exit(0 if result.passed else 1)
 

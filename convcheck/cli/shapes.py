@@ -16,7 +16,7 @@ from convcheck.gate.checker import CheckOptions
 from convcheck.gate.runner import Gate
 from convcheck.gate.settings import Settings
 from convcheck.input_shapes import parse_options
-from convcheck.isolation.children import apart
+from convcheck.isolation.children import apart, usual_patience
 from convcheck.reports import Format
 from convcheck.reports import shapes as shapes_report
 from convcheck.results.check import ModelResult, Run
@@ -47,7 +47,8 @@ def shapes(
     )
     settings = Gate(flags=flags).settings(model)
     with about(model):
-        result = apart(partial(_with_every_size, model, settings, CheckOptions(weights=weights)))
+        call = partial(_with_every_size, model, settings, CheckOptions(weights=weights))
+        result = apart(call, usual_patience(None))
     result = replace(settings, ignore=()).applied_to(result)
     if format == "text":
         terminal.show(shapes_report.render(result))

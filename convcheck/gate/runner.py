@@ -7,7 +7,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from convcheck import limits
 from convcheck.checking.targets import Targets
 from convcheck.errors import ConvcheckError
 from convcheck.gate import baseline, checker, config
@@ -15,7 +14,7 @@ from convcheck.gate.checker import CheckOptions, Task
 from convcheck.gate.config import Config
 from convcheck.gate.scan import models_in
 from convcheck.gate.settings import Ignore, Settings
-from convcheck.isolation.children import Children
+from convcheck.isolation.children import Children, usual_patience
 from convcheck.isolation.progress import Listener
 from convcheck.results.check import ModelResult, Run
 from convcheck.runtimes.workers.pool import Workers
@@ -102,9 +101,8 @@ class Gate:
 
     def _check_all(self, tasks: Sequence[Task], listener: Listener) -> list[ModelResult]:
         timeout = self._workers.timeout
-        patience = timeout or limits.HANG_SECONDS
-        if self._has_toolchains(tasks):  # then the timeout is for their jobs, which may be short
-            patience = max(patience, limits.HANG_SECONDS)
+        is_for_jobs = self._has_toolchains(tasks)
+        patience = timeout if timeout and not is_for_jobs else usual_patience(timeout)
         by_path = listener._replace(starting=lambda task: listener.starting(task.path))
         results = []
         for task, result in zip(tasks, self._children.map(tasks, by_path, patience), strict=True):

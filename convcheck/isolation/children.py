@@ -14,7 +14,7 @@ from multiprocessing import current_process
 from multiprocessing.connection import wait
 from typing import Any, Self, TypeVar
 
-from convcheck import outputs
+from convcheck import limits, outputs
 from convcheck.errors import ConvcheckError, Crashed, Hung
 from convcheck.isolation import machine
 from convcheck.isolation.child import Child, Service
@@ -24,6 +24,7 @@ R = TypeVar("R")
 _TICK = 0.25  # seconds between two looks at the clock
 _LIKELY_CAUSES = {
     "SIGBUS": "as when a file is cut short while it is being read",
+    "SIGABRT": "as a runtime does on a damaged model",
     "SIGKILL": "as when the machine runs out of memory",
 }
 _spares: list[Child] = []
@@ -76,9 +77,7 @@ class Children:
         for child in leaving:
             child.bury()
 
-    def map(
-        self, items: Sequence[Any], listener: Listener, patience: float = math.inf
-    ) -> list[Any]:
+    def map(self, items: Sequence[Any], listener: Listener, patience: float) -> list[Any]:
         """Each item's result, in order; or in its place, a Crashed or a Hung.
 
         An item hangs if it gives no sign of life for `patience` seconds. An error that the service
@@ -156,7 +155,12 @@ class Children:
         child.bury()
 
 
-def apart(call: Callable[[], R], listener: Listener | None = None, patience: float = math.inf) -> R:
+def usual_patience(timeout: float | None) -> float:
+    """Where the user's timeout is for something within the work, and so must not shorten it."""
+    return limits.HANG_SECONDS + max(timeout or 0, 0)
+
+
+def apart(call: Callable[[], R], patience: float, listener: Listener | None = None) -> R:
     """What a function returns in a child of its own. Raises Crashed, Hung, or its own error."""
     if current_process().daemon:  # such as a worker of the caller's Pool, which may have no child
         return call()
@@ -173,6 +177,6 @@ def _calling() -> AbstractContextManager[Callable[[Any], Any]]:
 
 def _cause_of_death(code: int) -> str:
     if code >= 0:
-        return f"the work on it ended early, with exit code {code}"
+        return f"the process that was working on it ended early, with exit code {code}"
     likely = next((f", {x}" for n, x in _LIKELY_CAUSES.items() if getattr(signal, n) == -code), "")
-    return f"the work on it crashed ({signal.strsignal(-code)}){likely}"
+    return f"the process that was working on it crashed ({signal.strsignal(-code)}){likely}"

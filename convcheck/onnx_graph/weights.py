@@ -12,6 +12,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from convcheck.errors import CannotRun, ConvcheckError
 from convcheck.files import LFS_POINTER, is_lfs_pointer
+from convcheck.isolation import progress
 from convcheck.onnx_graph.facts import Array, stored_bytes
 from convcheck.onnx_graph.nodes import tensors_in
 from convcheck.onnx_graph.wire import Span
@@ -95,6 +96,7 @@ class Weights:
         with self.files[where["location"]].open("rb") as file:
             file.seek(int(where.get("offset") or 0))
             for done in range(0, length, _CHUNK):
+                progress.alive()
                 yield file.read(min(_CHUNK, length - done))
 
     def embed(self, tensor: TensorProto) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convcheck.isolation import progress
 from convcheck.onnx_graph.facts import Array
 from convcheck.replay import rounding
 from convcheck.replay.alignment import Alignment, alignments, rebatched
@@ -80,6 +81,7 @@ class Pairing:
             self.anchor(self.nearest(step, target, self.rerun(target)))
 
     def anchor(self, match: Match) -> None:
+        progress.alive()
         self.anchors[match.step], self._latest = match.value, match.step.position
         self.matches[match.target] = (*self.matches.get(match.target, ()), match)
         _spend(match.ours, self.anchors, self._spent)

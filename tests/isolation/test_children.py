@@ -140,7 +140,7 @@ finally: print("numpy" in sys.modules, file=sys.stderr)"""
 
 def test_a_process_that_may_have_no_child_does_the_work_itself():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply(apart, [os.getpid]) == pool.apply(os.getpid)
+        assert pool.apply(apart, [os.getpid, PATIENCE]) == pool.apply(os.getpid)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from convcheck import archives, limits
 from convcheck.errors import ConvcheckError, about
 from convcheck.files import first_bytes
 from convcheck.geometry import Ints
+from convcheck.isolation import progress
 from convcheck.onnx_graph.facts import Array
 from convcheck.running import array_files
 from convcheck.running.array_files import Header
@@ -40,6 +41,7 @@ class Tensor:
 
     def read(self) -> Array:
         """Its values, with every kind of float as float32."""
+        progress.alive()
         with reading(self.place, "an array"):
             x = np.asarray(self.load())
         with np.errstate(over="ignore"):
