@@ -22,7 +22,7 @@ from convcheck.results.check import ModelResult
 from convcheck.running import data_files
 from convcheck.running.images import Numbers, Preprocessing
 from convcheck.running.samples import Progress, Samples
-from convcheck.running.user_data import NO_IMAGES, Fed, UserData
+from convcheck.running.user_data import Fed, UserData
 from convcheck.runtimes import loops
 from convcheck.runtimes.workers.pool import Workers
 from convcheck.sizes.all_sizes import AllSizes
@@ -65,8 +65,7 @@ def check(
         loaded = formats.read_for_its_layers(model, weights, asked)
         asked = match_shapes(asked, loaded.inputs)
         given = UserData(data_files.load(data), Preprocessing.of(mean, std, bgr), max_samples)
-        if given.preprocessing != Preprocessing() and not given.has_images:
-            raise ConvcheckError(NO_IMAGES)
+        given.require_images_to_prepare()
         samples = given.fit(
             Fed.of(loaded, fixed_sizes(asked), lambda: choose(loaded, asked, {}).base)
         )

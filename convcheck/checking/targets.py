@@ -15,6 +15,14 @@ from convcheck.runtimes import toolchains
 from convcheck.runtimes.toolchains import Toolchain
 
 _DEFAULT = ("caffe", "tensorflow")
+_BY_DIFF = "convert the model yourself, and compare the two with `convcheck diff`"
+_BY_DUMP = "save the tensors that it computes, and give that dump to `convcheck diff`"
+# Runtimes that people ask for, and whose nearest name by spelling would mislead.
+_OTHER_WAYS = {
+    **dict.fromkeys(("tflite", "litert"), f"use --target onnx2tf, or {_BY_DIFF}"),
+    "tensorrt": f"use --target onnxruntime:tensorrt, or {_BY_DUMP}",
+    **dict.fromkeys(("coreml", "qnn", "snpe"), _BY_DUMP),
+}
 
 
 @dataclass(frozen=True)
@@ -71,4 +79,6 @@ def _target(name: str) -> Framework | Toolchain:
         return frameworks.framework(name)
     if toolchains.is_toolchain(name):
         return toolchains.toolchain(name)
+    if name.lower() in _OTHER_WAYS:
+        raise ConvcheckError(f"unknown target '{name}'; {_OTHER_WAYS[name.lower()]}")
     raise unknown("target", name, [*frameworks.names(), *toolchains.names()])

@@ -32,12 +32,7 @@ from convcheck.runtimes.workers.pool import Workers, interpreters
 )
 @options.weights
 @options.input_shapes
-@option(
-    "--data",
-    multiple=True,
-    metavar="[NAME=]PATH",
-    help="An input to run toolchains on, if seeded will not do.",
-)
+@options.data
 @options.pythons
 @options.timeout
 @option("--dry-run", is_flag=True, help="List the edits, and write nothing.")
@@ -47,10 +42,10 @@ def fix(
     targets: tuple[str, ...],
     weights: Path | None,
     input_shapes: tuple[str, ...],
-    data: tuple[str, ...],
     pythons: tuple[str, ...],
     timeout: float | None,
     dry_run: bool,
+    **data_options: Any,
 ) -> None:
     """Write a model that computes the same, in a form that every target gets right.
 
@@ -68,7 +63,7 @@ def fix(
         weights=weights,
         input_shapes=parse_options(input_shapes),
         dry_run=dry_run,
-        data=data,
+        **data_options,
     )
     with terminal.progress(1) as listener, about(model):
         by_name = listener._replace(starting=lambda _: listener.starting(model))

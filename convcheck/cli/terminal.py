@@ -16,6 +16,7 @@ from convcheck.reports.phrases import printable
 
 _SECONDS_BEFORE_PROGRESS = 1.5  # most runs end sooner, and a bar would only flash
 _SECONDS_BETWEEN_LINES = 10  # in a log, which cannot show a bar
+_SECONDS_BETWEEN_STEPS = 60  # there too; a slow converter takes several minutes to find a fault
 
 
 def prepare() -> None:
@@ -61,14 +62,15 @@ def _counted(done: int, total: int) -> str:
     return f"{done:,} of {total:,} samples"
 
 
-def _sample_lines() -> Callable[[int, int], None]:
-    due = time.monotonic() + _SECONDS_BETWEEN_LINES
+def _now_and_then(seconds: float) -> Callable[[str], None]:
+    """Prints a line only once so long has passed since the last."""
+    due = time.monotonic() + seconds
 
-    def report(done: int, total: int) -> None:
+    def report(line: str) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            print(f"convcheck: {_counted(done, total)}", file=sys.stderr, flush=True)
-            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(f"convcheck: {printable(line)}", file=sys.stderr, flush=True)
+            due = time.monotonic() + seconds
 
     return report
 
@@ -77,7 +79,11 @@ def _sample_lines() -> Callable[[int, int], None]:
 def progress(total: int) -> Iterator[Listener]:
     """A bar over so many models, if standard error is a terminal; else a line now and then."""
     if not sys.stderr.isatty():
-        yield Listener(samples=_sample_lines())
+        counting = _now_and_then(_SECONDS_BETWEEN_LINES)
+        yield Listener(
+            doing=_now_and_then(_SECONDS_BETWEEN_STEPS),
+            samples=lambda done, of: counting(_counted(done, of)),
+        )
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from convcheck.diffing import wording
 from convcheck.diffing.feeding import Feeder, Feeds, is_flag
 from convcheck.diffing.output_verdicts import OutputVerdicts
 from convcheck.layers import Precision
 from convcheck.replay import collapse
+from convcheck.replay.collapse import Collapse
 from convcheck.replay.steps import Step
 from convcheck.replay.walk import Replay
 from convcheck.results.diff import DiffResult, Divergence, FedInput, LayerError, LayerNoise
@@ -40,8 +41,10 @@ def result(
         "converted": tuple(name for name in port.outputs if name not in partners),
     }
     noise = _noise(replay)
-    found = [*_in_layers(replay, feeder.is_dynamic(feeds.pairs))]
+    collapses = list(collapse.find_all(replay.pairing))
+    found = _in_layers(replay, collapses, feeder.is_dynamic(feeds.pairs))
     verdicts = OutputVerdicts(replay, feeder, feeds, cosines or {})
+    verdicts.lost_after([each.join for each in collapses])
     if not found:
         found += verdicts.spoiled(noise, min_cosine)
     found += verdicts.misnamed(skipped)
@@ -68,11 +71,11 @@ def result(
     )
 
 
-def _in_layers(replay: Replay, dynamic: bool) -> list[Divergence]:
+def _in_layers(replay: Replay, collapses: Iterable[Collapse], dynamic: bool) -> list[Divergence]:
     """In the source's running order, and one for each layer and cause."""
     framework = replay.pairing.port.model.framework
     found = [(x.culprits[0], wording.describe(x, framework, dynamic)) for x in replay.faults]
-    found += [(x.join, wording.collapsed(x)) for x in collapse.find_all(replay.pairing)]
+    found += [(x.join, wording.collapsed(x)) for x in collapses]
     found.sort(key=lambda each: each[0].position)
     distinct: dict[tuple[str, str], Divergence] = {}
     for _, each in found:
@@ -128,6 +131,8 @@ def _notes(
 ) -> Iterator[str]:
     source = replay.pairing.source
     yield from (*feeder.source.notes, *feeder.converted.notes)
+    if (feeder.source.precision, feeder.converted.precision) == ("integer", "single"):
+        yield "The source is quantised and the port is not. The original model should come first."
     if source.recording.refusal:
         yield f"The source ran with its windows spelled out, as {source.recording.refusal}."
     for step in replay.unjudged:

@@ -50,6 +50,13 @@ class OutputVerdicts:
         uneven = [x for x in self.pairs if self._is_uneven(x)]
         return self._blaming(uneven, wording.uneven(uneven[0])) if uneven else []
 
+    def lost_after(self, joins: list[Step]) -> None:
+        """An output that holds a collapsed branch is not equal, though it is within its grid."""
+        outputs, later = self._replay.pairing.source.outputs, set(descendants(joins))
+        self.pairs = tuple(
+            replace(x, equal=False) if outputs[x.source] in later else x for x in self.pairs
+        )
+
     def _blaming(self, wrong: list[OutputPair], found: Divergence) -> list[Divergence]:
         self.pairs = tuple(replace(x, equal=False) if x in wrong else x for x in self.pairs)
         return [found]

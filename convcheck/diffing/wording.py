@@ -19,6 +19,10 @@ from convcheck.running.roles import Role
 _RUINOUS_DB = 10  # the noise is then a third of the signal
 _POOR_INPUT_DB = 20  # 8 bits over the right range give about 40
 _LISTED = 8  # layers, in a message
+_SAME_SETTINGS = (
+    "The port states the same settings, and its runtime computes them otherwise. Convert what"
+    " `convcheck fix` writes for the source, which has a form that is read in one way."
+)
 
 
 def divergence(
@@ -54,13 +58,15 @@ def describe(fault: Fault, framework: str | None, dynamic: bool) -> Divergence:
         return found
     hypothesis, match = fault.proof
     layer = fault.operation if hypothesis.ported else None
+    advice = layer and mend(layer, framework, dynamic)
+    if layer and (ported := converted.operation) and ported.windows == layer.windows:
+        advice = _SAME_SETTINGS
     return replace(
         found,
         cause=hypothesis.cause,
         proved=True,
         message=hypothesis.message,
-        advice=(layer and mend(layer, framework, dynamic))
-        or CAUSES_AND_RULES[hypothesis.cause].remedy,
+        advice=advice or CAUSES_AND_RULES[hypothesis.cause].remedy,
         proof_error=match.fit and match.fit.relative,
         written=layer.windows if layer else None,
         ported=hypothesis.ported,

@@ -25,6 +25,7 @@ from convcheck.input_shapes import AskedShapes, GivenShapes, match_shapes, parse
 from convcheck.onnx_graph import saving
 from convcheck.results.fix import FixResult
 from convcheck.running import data_files
+from convcheck.running.images import Numbers, Preprocessing
 from convcheck.running.user_data import Fed, UserData
 from convcheck.runtimes import loops
 from convcheck.runtimes.workers.pool import Workers
@@ -45,13 +46,17 @@ def fix(
     dry_run: bool = False,
     workers: Workers | None = None,
     data: data_files.Data = (),
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    bgr: bool = False,
+    max_samples: int | None = None,
 ) -> FixResult:
     """Rewrite the layers that some `target` gets wrong, into a model that computes the same.
 
     It is written to `output`, or returned as `result.model` if there is none. Layers that cannot
     be mended are listed in `result.unfixed`. Toolchains run in `workers`, or else in ones that last
-    for this call, on the first sample of `data` if there is any. Raises ConvcheckError, and then
-    writes nothing.
+    for this call, on the first sample of `data` if there is any, prepared as for `check`. Raises
+    ConvcheckError, and then writes nothing.
     """
     targets = Targets.from_names([target] if isinstance(target, str) else target or ["tensorflow"])
     with ExitStack() as scratch:
@@ -71,8 +76,10 @@ def fix(
             raise ConvcheckError("the net has no weights; give its caffemodel as --weights")
         original = Original(loaded.graph, source) if loaded.framework is None else None
         mended = _Mended(loaded, original, match_shapes(asked, loaded.inputs), targets)
+        given = UserData(data_files.load(data), Preprocessing.of(mean, std, bgr), max_samples)
+        given.require_images_to_prepare()
         if targets.toolchains:
-            mended.cure(UserData(data_files.load(data)), workers, scratch)
+            mended.cure(given, workers, scratch)
         elif data:
             raise ConvcheckError("--data goes with a toolchain as a --target")
         result = mended.result(formats.label(model))

@@ -18,17 +18,17 @@ _ALIGNMENT = 4096  # so that runtimes can map each tensor
 
 
 def save(skeleton: ModelProto, weights: Weights, output: Path, data_name: str) -> None:
-    """Write the model. What was external data stays so, in `data_name` beside the output."""
+    """Write the model. External data stays so, in `data_name`, unless the weights are `inline`."""
     if weights.missing:
         raise ConvcheckError(f"its external data '{weights.missing[0]}' is missing")
     model = ModelProto()
     model.CopyFrom(skeleton)
     referred = [tensor for tensor in tensors_in(model) if reference(tensor)]
-    inline = [tensor for tensor in referred if _was_inline(tensor)]
+    inline = [tensor for tensor in referred if weights.inline or _was_inline(tensor)]
     if sum(map(weights.length, inline)) > _LARGEST_FILE:
         external = referred
     else:
-        external = [tensor for tensor in referred if not _was_inline(tensor)]
+        external = [tensor for tensor in referred if not (weights.inline or _was_inline(tensor))]
     if external:
         spans = _write_data(output.with_name(data_name), external, weights)
         for tensor, span in zip(external, spans, strict=True):

@@ -46,6 +46,12 @@ class Weights:
     files: dict[str, Path] = field(default_factory=dict)  # by location, with links resolved
     held: dict[str, Callable[[], Array]] = field(default_factory=dict)  # by tensor name
     missing: list[str] = field(default_factory=list)  # locations
+    inline: bool = False  # a model is saved with all of them in its own file, if they fit
+
+    @property
+    def are_external(self) -> bool:
+        """Whether a model is saved with a second file for some of them."""
+        return not self.inline and bool(self.files.keys() - {OWN_FILE})
 
     def admit(self, location: str, model: Path) -> None:
         """Find an external file, which must lie beside the model or beside what it links to."""

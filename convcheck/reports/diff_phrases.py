@@ -19,7 +19,9 @@ from convcheck.results.diff import (
 )
 
 NOISE_ROWS = 5
-NOISE_ADVICE = "These layers lose most to rounding: keep them in float, or calibrate them again."
+NOISE_ADVICE = (
+    "These layers lose most to their own rounding. Try them in float, or calibrate them again."
+)
 
 _LAYER_ROWS = 12  # fits on a screen with the rest
 _MOST_FAULTY_ROWS = 20  # the table grows for faulty layers, up to a screen of its own

@@ -58,6 +58,14 @@ class Preprocessing(NamedTuple):
         )
         if min(scaling.std) <= 0:
             raise ConvcheckError(f"{prefix}std must be above 0")
+        if max(*scaling.std, *scaling.mean) < 1:  # as torchvision states them, for pixels up to 1
+            means, stds = (
+                ",".join(f"{255 * x:.4g}" for x in each) for each in (scaling.mean, scaling.std)
+            )
+            raise ConvcheckError(
+                f"{prefix}mean and {prefix}std are in pixel values, from 0 to 255;"
+                f" did you mean {prefix}mean {means} {prefix}std {stds}?"
+            )
         return cls(scaling, bgr)
 
 

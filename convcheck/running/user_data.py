@@ -86,6 +86,10 @@ class UserData:
     def has_images(self) -> bool:
         return any(are_images(content) for _, content in self.named)
 
+    def require_images_to_prepare(self) -> None:
+        if self.preprocessing != Preprocessing() and not self.has_images:
+            raise ConvcheckError(NO_IMAGES)
+
     def spare(self, inputs: Sequence[Input]) -> list[str]:
         """The names that match no input."""
         taken = {"", *(given.name for given in inputs)}

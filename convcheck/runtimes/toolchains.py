@@ -25,6 +25,7 @@ class Toolchain:
     install: str  # the command that installs it
     precision: str | None  # one of PRECISIONS; None if that has to be measured
     dynamic: bool  # it takes a model whose input sizes are not fixed
+    converts: bool  # in a step of its own, at which its user can fix open sizes
     moves_channels: bool  # its outputs may have their channels last
 
     @property
@@ -65,6 +66,7 @@ def toolchain(name: str) -> Toolchain:
         install=adapter.INSTALL,
         precision=None if option else getattr(adapter, "PRECISION", None),
         dynamic=getattr(adapter, "DYNAMIC", False),
+        converts=getattr(adapter, "CONVERTS", True),
         moves_channels=getattr(adapter, "MOVES_CHANNELS", False),
     )
 

@@ -2,7 +2,7 @@
 
 import pytest
 from fake_toolchain import chain
-from models import model, node, normal, value
+from models import SAMPLES, model, net, node, normal, value, window
 
 import convcheck
 from convcheck import ConvcheckError
@@ -83,3 +83,56 @@ def test_wide_like_layers_share_a_run_and_yet_each_is_named(fake):
     assert [ops.count("Relu") for ops in alone] == [1]
     fake.does(wrong="Relu")
     assert [each.layer for each in fake.check(widening()).findings] == ["r0", "r1", "r2", "r3"]
+
+
+def test_open_sizes_fail_where_no_conversion_can_fix_them(fake):
+    fake.does("fake-loader", refuse_dynamic=True)
+    built, options = chain("Conv", "Relu", size=["h", "w"]), {"workers": fake.workers}
+    (finding,) = fake.check(built, "fake-loader").findings
+    assert (finding.rule, finding.layer) == ("toolchain-refusal", "(model)")
+    assert "sizes are open" in finding.message and "--input-shape" in finding.advice
+    uncured = convcheck.fix(built, target="fake-loader", **options)
+    assert not uncured.passed and uncured.toolchains[0].status == "refused"
+    cured = convcheck.fix(built, target="fake-loader", input_shapes={"x": [1, 2, 8, 8]}, **options)
+    assert cured.passed and fake.check(cured.model, "fake-loader").passed
+
+
+def test_external_data_is_blamed_and_not_the_layers_that_have_it(fake, save, tmp_path):
+    fake.does(refuse_external=True, same_padding="Conv")
+    built = net([window("Conv", "x", "a", 3, 1, 1), window("Conv", "a", "b", 3, 2, 1)], 8)
+    path = save(built, "in/m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    result = fake.check(path)
+    assert [each.layer for each in result.findings] == ["(model)", "b"]
+    assert "second file" in result.findings[0].message and result.toolchains[0].status == "refused"
+    fixed = convcheck.fix(path, tmp_path / "out/m.onnx", target="fake", workers=fake.workers)
+    assert fixed.passed and [x.name for x in (tmp_path / "out").iterdir()] == ["m.onnx"]
+    assert fake.check(tmp_path / "out/m.onnx").passed
+
+
+def test_a_fault_that_the_right_outputs_rule_out_is_no_finding(fake):
+    fake.does(wrong_last="Conv")
+    assert fake.check(chain("Conv", "Tanh")).passed
+    assert not fake.check(chain("Tanh", "Conv")).passed
+
+
+def test_a_mean_for_pixels_up_to_one_is_refused_with_the_right_figures(cli):
+    stem, images = SAMPLES / "resnet_stem.onnx", SAMPLES / "images"
+    refused = cli("diff", stem, stem, "--data", images, "--mean=0.5", "--std=0.2,0.25,0.2")
+    assert refused.code == 2 and "--mean 127.5 --std 51,63.75,51" in refused.err
+
+
+def test_fix_prepares_images_as_check_does(fake):
+    options = {"target": "fake", "workers": fake.workers, "mean": 128, "std": 64}
+    assert convcheck.fix(SAMPLES / "clean.onnx", data=SAMPLES / "images", **options).passed
+    with pytest.raises(ConvcheckError, match="go with images"):
+        convcheck.fix(SAMPLES / "clean.onnx", **options)
+
+
+def test_a_runtime_that_is_no_target_gets_its_own_hint(cli):
+    assert "onnx2tf" in cli(SAMPLES / "clean.onnx", "--target=tflite").err
+
+
+def test_swapped_models_get_a_note():
+    pair = SAMPLES / "resnet_stem.onnx", SAMPLES / "resnet_stem_int8.onnx"
+    assert not any("come first" in note for note in convcheck.diff(*pair).notes)
+    assert any("come first" in note for note in convcheck.diff(*reversed(pair)).notes)

@@ -18,6 +18,8 @@ so one worker serves many tests. Unless noted, a fault's value is operators, sep
     refuse_cut_out  refuses it only where it reads an input of the graph
     refuse_graph    a graph's name: refuses that graph
     refuse_dynamic  True: refuses a model with an open size
+    refuse_external True: refuses a model with external data
+    wrong_last      wrong only where it makes an output of the graph
     newest_opset    a number: refuses any later one
     segfault        dies
     hang            starts a program, and then blocks in C with the interpreter's lock held
@@ -45,6 +47,7 @@ TITLE = "Fake"
 INSTALL = "pip install fake-toolchain"
 PRECISION = "float32"
 DYNAMIC = True
+CONVERTS = True
 MOVES_CHANNELS = False
 
 
@@ -88,6 +91,8 @@ def load(path, inputs, outputs):
     )
     if faults.get("only_from", model.producer_name) != model.producer_name:
         faults = {}
+    if faults.get("refuse_external") and list(Path(path).parent.glob("*.data")):
+        raise ValueError("a weight is empty")
     _misbehave(faults, Path(path))
     _fail(faults, model, inputs)
     _spoil(faults, model, inputs)
@@ -136,6 +141,7 @@ def _hit(faults, kind, model, inputs):
             or (listed("_cut_out") and node.input[0] in inputs)
             or (listed("_odd") and next(iter(inputs.values())).shape[-1] % 2)
             or (listed("_batched") and len(next(iter(inputs.values()))) > 1)
+            or (listed("_last") and node.output[0] in {y.name for y in model.graph.output})
             or (listed("_dynamic") and _is_open(model))
             or (faults.get(f"{kind}_graph") == model.graph.name and node == model.graph.node[-1])
         )

@@ -21,6 +21,7 @@ TARGETS = {
     "fake": {},
     "fake-other": {"TITLE": "Other"},
     "fake-unstated": {"PRECISION": None},
+    "fake-loader": {"CONVERTS": False},
     "fake-nhwc": {"MOVES_CHANNELS": True, "DYNAMIC": False},
 }
 

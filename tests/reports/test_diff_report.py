@@ -230,7 +230,7 @@ def test_the_noise_table_holds_the_worst_five():
     *rows, advice = table(text(network(9)), "SQNR")
     assert len(rows) == 5
     assert rows[0].split() == ["9.1", "dB", "12%", "layer0"]
-    assert "keep them in float" in advice
+    assert "Try them in float" in advice
     assert "SQNR" not in text(result())
 
 

@@ -31,11 +31,17 @@ WHOLE_MODEL = "(model)"  # the layer of a finding that has none
 _MOST_EXPLAINED = 3  # layers in a group; a cause is a change to one or two
 _LISTED = 6  # of a group's layers
 _VERBS = {"refused": "refuses", "crashed": "crashes on", "timed-out": "hangs on"}
+_AS_A_WHOLE = {
+    None: "the model as a whole",
+    "open sizes": "the model while its input sizes are open",
+    "external data": "the model while its weights are in a second file",
+}
 
 
 def describe(search: Search, fault: Fault, exported: Exported, pictures: bool) -> Finding:
     bench, trial, site_of = search.bench, fault.trial, exported.site_of
     quoted = shlex.quote(str(exported.path or "MODEL"))
+    sized = " --input-shape NAME=DIMS" if fault.trait == "open sizes" else ""
     cause = _cause(search, fault)
     node = _culprit(fault, cause)
     site = site_of(node) if node else Site(WHOLE_MODEL, "Model", "", ("", ""))
@@ -51,7 +57,7 @@ def describe(search: Search, fault: Fault, exported: Exported, pictures: bool) -
         subgraph="",
         framework=bench.toolchain.name,
         message=_message(search, fault, [*others], cause),
-        advice=f"convcheck fix {quoted} --target {bench.toolchain.name} -o OUT.onnx",
+        advice=f"convcheck fix {quoted} --target {bench.toolchain.name}{sized} -o OUT.onnx",
         inputs=search.subject.shapes,
         written=windows,
         ported=cause.ported if cause else None,
@@ -114,18 +120,21 @@ def _message(search: Search, fault: Fault, others: list[str], cause: black_box.C
         model = fault.trial.part.proto
         what = f"even one Conv at opset {opsets_of(model)['']} and IR version {model.ir_version}"
     elif not fault.layers:
-        what = "the model as a whole"
+        what = _AS_A_WHOLE[fault.trait]
     elif others:
         more = f" and {len(others) - _LISTED} more" if len(others) > _LISTED else ""
         company = f" together with {', '.join(map(repr, others[-_LISTED:]))}{more}"
     if ending.status != "outputs":
         return f"{title} {_VERBS[ending.status]} {what}{company}: {ending.words}."
+    if fault.trait:
+        return f"{title} gives other values for {what}."
     wrong = fault.trial.agreement.wrong[0]
     if cause:
         how = cause.message
     elif wrong.expected.shape != wrong.actual.shape:
         shape = _comparable(search, wrong).shape
-        how = f"It gives {spell(shape)}, not {spell(wrong.expected.shape)}."
+        who = "Together they give" if others else "It gives"
+        how = f"{who} {spell(shape)}, not {spell(wrong.expected.shape)}."
     elif fault.layers:
         how = "No known cause reproduces its values."
     else:
@@ -138,6 +147,8 @@ def _geometry(
     search: Search, fault: Fault, layer: WindowLayer | None, windows: Windows | None
 ) -> str:
     """Baselines store this text, so it must not change. It leaves the toolchain's version out."""
+    if fault.trait:
+        return fault.trait
     if fault.is_of_opset:
         return f"opset {opsets_of(fault.trial.part.proto)['']}"
     if layer and windows:

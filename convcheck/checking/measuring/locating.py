@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache, partial
 
 from convcheck.checking.measuring import flow, shrinking
 from convcheck.checking.measuring.bench import DRIFT, REFUSAL, Bench, Trial
+from convcheck.checking.measuring.ruling_out import ruled_out
 from convcheck.checking.measuring.subject import Subject
 from convcheck.checking.measuring.suspects import Suspects
 from convcheck.checking.measuring.trials import Fault, Trials
@@ -25,6 +27,7 @@ class Search:
         self.bench, self.subject = bench, subject
         self.faults: list[Fault] = []
         self.notes: list[str] = []
+        self._of_the_file: list[Fault] = []  # the search goes on in a copy that lacks their traits
         self.runs_dynamic = bench.toolchain.dynamic and subject.is_dynamic  # as a whole
         self.trials = Trials(bench, subject)
         self._suspects = Suspects(self.trials)
@@ -43,6 +46,8 @@ class Search:
         self.whole = bench.judged(whole, *ran, rounding=None)
         if not self._plainly_explained():
             self._search(bench.judged(whole, *ran, self.rounding))
+        if self._of_the_file:
+            self.faults, self.whole = [*self._of_the_file, *self.faults], self._of_the_file[0].trial
         self.faults.sort(key=lambda x: subject.position[x.layers[-1]] if x.layers else -1)
 
     @property
@@ -55,7 +60,7 @@ class Search:
     def _plainly_explained(self) -> bool:
         """The usual case, and the quickest: it is right once one kind of layer is taken out."""
         rule = self.whole.rule
-        if not rule or self.runs_dynamic:
+        if not rule or self.runs_dynamic or self.whole.part.weights.are_external:
             return False
         suspects = self._suspects.by_kind(with_refusals=rule == REFUSAL)
         if len(suspects) != 1 or suspects[0][0].trial.rule != rule:
@@ -67,7 +72,10 @@ class Search:
         return bool(self.faults)
 
     def _search(self, whole: Trial) -> None:
-        self.whole, layers = self._fixed_if_need_be(whole), self.subject.layers
+        self.whole, layers = (
+            self._fixed_if_need_be(self._inline_if_need_be(whole)),
+            self.subject.layers,
+        )
         is_refused = self.whole.rule == REFUSAL
         if is_refused and (trial := self.bench.refusal_of_opset(self.subject.graph.proto)):
             self.faults.append(Fault((), trial))
@@ -82,22 +90,36 @@ class Search:
                     self.faults += kind
             self._search_the_rest()
 
+    def _inline_if_need_be(self, whole: Trial) -> Trial:
+        """Not every toolchain reads weights from a second file."""
+        if not (whole.rule and whole.part.weights.are_external):
+            return whole
+        inline = self.bench.run(whole.part.with_weights_inline(), "the whole model", self.rounding)
+        if inline.rule != whole.rule and inline.rule != REFUSAL:
+            self._of_the_file.append(Fault((), whole, "external data"))
+        return inline
+
     def _fixed_if_need_be(self, whole: Trial) -> Trial:
-        """A toolchain may take the model only once its sizes are fixed, which is no fault."""
+        """To need fixed sizes is no fault in a converter, whose user can name them."""
         bench = self.bench
         if not (self.runs_dynamic and whole.rule):
             return whole
-        fixed = bench.run(self.subject.whole(dynamic=False), "the whole model", self.rounding)
+        part = replace(self.subject.whole(dynamic=False), weights=whole.part.weights)
+        fixed = bench.run(part, "the whole model", self.rounding)
         if whole.rule == DRIFT:
             self.trials.dynamic = fixed.rule != DRIFT
             return whole
         self.runs_dynamic = False
-        if fixed.rule != REFUSAL:
+        if fixed.rule != REFUSAL and not bench.toolchain.converts:
+            self._of_the_file.append(Fault((), whole, "open sizes"))
+        elif fixed.rule != REFUSAL:
             self.notes.append(f"{bench.title} takes it only at a fixed size: {whole.ending.words}.")
         return fixed
 
     def _fails_in_place(self, fault: Fault) -> bool:
         """In the model cut after it, with the faults before it taken out."""
+        if ruled_out(fault, self.whole, self.bench.precision):
+            return False
         layers, last = {*self._unblamed(self.faults), *fault.layers}, fault.layers[-1]
         if fault.trial.rule == REFUSAL:  # a toolchain may only refuse to end a model there
             last = next((reader for reader in self.subject.readers(last) if reader in layers), last)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -51,6 +51,9 @@ class Part:
         ends = (*self.proto.graph.input, *self.proto.graph.output)
         tensors = sum(size_in_bytes(of_type(value.type)) for value in ends)
         return tensors + sum(map(stored_bytes, tensors_in(self.proto)))
+
+    def with_weights_inline(self) -> Part:
+        return replace(self, weights=replace(self.weights, inline=True))
 
     def save(self, path: Path) -> None:
         if self.file:

@@ -149,7 +149,7 @@ class Subject:
         if not self.is_dynamic and self.graph.allows(self.shapes):
             inner = (name for node in nodes for name in node.outputs if name not in ends)
             graph.value_info.extend(self._declared[x] for x in inner if x in self._declared)
-        return Part(proto, self.graph.weights, self.values)
+        return Part(proto, self.graph.weights, self.values).with_weights_inline()
 
     def before(self, last: Node, layers: Collection[Node]) -> list[Node]:
         """Those of the layers that one of them needs, in order, and ending with it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Fault(NamedTuple):
 
     layers: Group
     trial: Trial
+    trait: Literal["open sizes", "external data"] | None = None  # of the file, which is to blame
 
     @property
     def is_of_opset(self) -> bool:

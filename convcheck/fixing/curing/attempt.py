@@ -31,6 +31,8 @@ from convcheck.sizes.choose import choose
 
 _PASSES = 6  # a form that is right by itself may be wrong in its place, and give way to the next
 
+_NAME_A_SIZE = "Give the size that you ship with --input-shape, and it is written into the model."
+
 
 class Patient(NamedTuple):
     """A model to cure, and for whom."""
@@ -156,11 +158,12 @@ class Attempt:
             node = self._origin.get(finding.output)
             if (key := (node, finding.framework, finding.rule)) not in seen:
                 seen.add(key)
+                why_not = _NAME_A_SIZE if fault.trait == "open sizes" else self._why_not(node)
                 yield Unfixed(
                     layer=node.name if node else finding.layer,
                     op=node.proto.op_type if node else finding.op,
                     rule=finding.rule,
-                    reason=f"{finding.message} {self._why_not(node)}",
+                    reason=f"{finding.message} {why_not}",
                 )
 
     def _why_not(self, node: Node | None) -> str:

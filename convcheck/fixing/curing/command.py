@@ -67,6 +67,7 @@ def _of_the_model(before: OnnxGraph, after: OnnxGraph) -> list[Edit]:
     """The changes that are to no one layer."""
     old, new = before.opsets[""], after.opsets[""]
     changes = {
+        "weights moved into the file": after.weights.inline,
         "local functions inlined": len(after.source.functions) < len(before.source.functions),
         f"opset {new} instead of {old}": old != new,
     }

@@ -56,7 +56,8 @@ def prove(searches: Sequence[Search], before: Version, after: Version) -> list[T
 
 
 def _run(search: Search, model: Version, timed: bool) -> Trial:
-    part = whole_part(model.graph, search.subject.values, model.file, search.runs_dynamic)
+    as_it_is = search.runs_dynamic or not search.bench.toolchain.converts
+    part = whole_part(model.graph, search.subject.values, model.file, as_it_is)
     return search.bench.run(part, "the proof", search.rounding, timed=timed)
 
 

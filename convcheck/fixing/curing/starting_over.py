@@ -1,4 +1,4 @@
-"""Cures a model as it is, and again if its local functions or its opset stand in the way."""
+"""Cures a model as it is, and again if its external data, functions or opset stand in the way."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def cure(patient: Patient) -> tuple[Attempt, Attempt]:
         other = Attempt(patient._replace(graph=OnnxGraph(proto, graph.weights), file=None))
         return min(best, other, key=_badness)
 
-    if graph.source is not graph.proto and any(not fault.layers for _, fault in first.faults):
+    if any(fault.trait == "external data" for _, fault in first.faults):
+        graph = OnnxGraph(graph.source, replace(graph.weights, inline=True))
+        best = Attempt(patient._replace(graph=graph, file=None))
+    if graph.source is not graph.proto and any(not fault.layers for _, fault in best.faults):
         best = again(graph.proto)
     if best.faults and (opset := _opset_that_may_help(best)):
         try:
@@ -44,7 +47,11 @@ def _badness(attempt: Attempt) -> tuple[bool, int]:
 
 def _opset_that_may_help(attempt: Attempt) -> int | None:
     """The nearest at which some refusal goes, or else one that has the nodes for more forms."""
-    refusals = [(x.bench, fault) for x, fault in attempt.faults if fault.trial.rule == REFUSAL]
+    refusals = [
+        (x.bench, fault)
+        for x, fault in attempt.faults
+        if fault.trial.rule == REFUSAL and not fault.trait
+    ]
     if refusals and attempt.patient.graph.opsets[""] < _WIDELY_TAKEN:
         return _WIDELY_TAKEN
     found = []

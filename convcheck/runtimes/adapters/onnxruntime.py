@@ -12,6 +12,7 @@ TITLE = "onnxruntime"
 INSTALL = "pip install onnxruntime"
 PRECISION = "float32"
 DYNAMIC = True
+CONVERTS = False
 OPTION = "provider"
 
 _CPU = "CPUExecutionProvider"

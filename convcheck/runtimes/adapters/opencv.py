@@ -10,7 +10,8 @@ import numpy as np
 TITLE = "OpenCV"
 INSTALL = "pip install opencv-python-headless"
 PRECISION = "float32"
-DYNAMIC = True  # it has no way to be told the sizes
+DYNAMIC = True
+CONVERTS = False  # it has no way to be told the sizes
 
 
 def version() -> str:
