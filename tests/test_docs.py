@@ -66,7 +66,9 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r'(?:\]\(|src=")([\w./-]+)(?:#([\w-]+))?[)"]', read(page)):
         assert (page.parent / target).exists(), target
         if anchor:
-            assert f"#-{anchor}\n" in re.sub(r"[?]", "", read(page.parent / target).lower().replace(" ", "-"))
+            assert f"#-{anchor}\n" in re.sub(
+                r"[?]", "", read(page.parent / target).lower().replace(" ", "-")
+            )
 
 
 def test_the_rules_page_is_what_the_registry_gives():
