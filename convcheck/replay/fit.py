@@ -82,7 +82,7 @@ def fit(
         return Fit(excess=largest, largest=largest, relative=largest)
     real = np.atleast_1d(ours.astype(np.result_type(ours, np.float32), copy=False))
     size = measures.rms(real) or 1
-    relative = largest / (measures.scale(real) or measures.scale(theirs))
+    relative = largest / (measures.scale(real) or measures.scale(theirs) or 1)
     rms, clipped = measures.rms(errors), 0.0
     loss = rms / size
     if grids:

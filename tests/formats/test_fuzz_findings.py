@@ -1,5 +1,7 @@
 """One small case of each kind of failure that fuzzing found."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from fuzz_targets import dumps, tflite_models
@@ -9,6 +11,7 @@ from tensorflow_files import tensorflow
 
 import convcheck
 from convcheck import ConvcheckError
+from convcheck.replay.fit import fit
 
 
 def tensor(whole, name):
@@ -63,6 +66,12 @@ def test_values_whose_squares_underflow():
     source, port = (model([node(op, "x", "y")], dumps.X.shape) for op in ("Relu", "Sigmoid"))
     tiny = dumps.X * np.float32(1e-30)
     assert not convcheck.diff(source, port, data={"x": tiny}).equal
+
+
+@pytest.mark.parametrize("tolerance", [None, 0.01])
+def test_tensors_with_nothing_but_zeros_and_huge_values(tolerance):
+    ours, theirs = np.array([[0, 2e38], [0, 2.1e38]], "f")
+    assert fit(ours, theirs, (), [], tolerance, rounds=False).largest == pytest.approx(1e37, 0.01)
 
 
 def padded_graph(cells):
