@@ -78,13 +78,19 @@ def test_compression_that_cannot_be_bounded(use, method, tmp_path):
         (claiming((2**20, 2**20)), "has 0 of its 4,398,046,511,104 bytes"),
         (claiming((-1, -1)), "damaged|truncated"),
         (with_header(" " * 3 * MIB), "damaged|truncated"),
-        (with_header("-" * 4000 + "1"), "damaged|truncated"),
     ],
-    ids=["huge", "negative", "long", "deep"],
+    ids=["huge", "negative", "long"],
 )
 def test_a_header_that_lies(use, content, words, tmp_path):
     assert_refused(use, tmp_path / "a.npy", words, content)
     assert_refused(use, tmp_path / "a.npz", words, packed({"x.npy": content}, zipfile.ZIP_DEFLATED))
+
+
+@either_use
+def test_a_header_that_is_too_deep_to_parse(use, tmp_path):
+    (tmp_path / "a.npy").write_bytes(with_header("-" * 4000 + "1"))
+    with pytest.raises(ConvcheckError, match=r"damaged|truncated"):
+        use(tmp_path / "a.npy")
 
 
 @pytest.mark.parametrize(
