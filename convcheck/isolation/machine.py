@@ -10,8 +10,9 @@ from pathlib import Path
 
 from convcheck import limits
 
-# From its import on, numpy's idle threads would spin on the cores that other processes need.
-NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+# Idle threads would spin on the cores that other processes need: numpy's from its import on, and
+# OpenMP's after each layer, which makes two runs of ncnn at once four times as slow as one.
+NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE"}
 
 _CONTAINER = Path("/sys/fs/cgroup")
 _share: int | None = None

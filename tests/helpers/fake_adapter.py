@@ -85,6 +85,7 @@ def load(path, inputs, outputs):
         shapes=[x.shape for x in inputs.values()],
         open=_is_open(model),
         pid=os.getpid(),
+        wait_policy=os.environ.get("OMP_WAIT_POLICY"),
         telemetry=[
             os.environ.get(x) for x in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
         ],

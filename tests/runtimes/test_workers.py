@@ -83,6 +83,15 @@ def test_a_call_turns_telemetry_off_and_leaves_nothing_behind(fake, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(("given", "used"), [(None, "PASSIVE"), ("ACTIVE", "ACTIVE")])
+def test_a_workers_idle_threads_sleep_unless_the_user_says_not(fake, monkeypatch, given, used):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    if given:
+        monkeypatch.setenv("OMP_WAIT_POLICY", given)
+    convcheck.check(chain("Relu"), targets="fake")
+    assert [job["wait_policy"] for job in fake.log()] == [used]
+
+
 @needs_proc
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_signal_leaves_no_worker_and_no_scratch_folder(fake, save, tmp_path, name, code):
