@@ -33,16 +33,17 @@ def python(code):
     return [sys.executable, "-c", code]
 
 
-def _start(command):
-    return subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=ENVIRONMENT
-    )
+def _start(command, errors=subprocess.DEVNULL):
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, env=ENVIRONMENT)
 
 
 def seconds(command):
     start = time.perf_counter()
-    if _start(command).wait() not in (0, 1):
-        sys.exit(f"failed: {' '.join(map(str, command))}")
+    process = _start(command, errors=subprocess.PIPE)
+    errors = process.communicate()[1].decode(errors="replace")
+    # Exit code 1 is a finding, but it is also how Python ends on an exception.
+    if process.returncode not in (0, 1) or "Traceback" in errors:
+        sys.exit(f"failed: {' '.join(map(str, command))}\n{errors}")
     return time.perf_counter() - start
 
 

@@ -113,7 +113,7 @@ def diff_rows():
 def toolchain_rows():
     """For each toolchain that CONVCHECK_PYTHON_<NAME> names."""
     present = [x for x in TOOLCHAINS[1:] if f"CONVCHECK_PYTHON_{x.upper()}" in os.environ]
-    for name in ("inception_v2", "resnet50"):
+    for name in ("squeezenet", "inception_v2", "resnet50"):
         for toolchain in ("onnxruntime", *present):
             checking = convcheck(f"{name}.onnx", "--target", toolchain)
             peer = "one comparison", comparing(toolchain, f"{name}.onnx")
