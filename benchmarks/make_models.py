@@ -199,6 +199,7 @@ def main(folder):
         kernel.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(kernel)), kernel.name))
     onnx.save(model, folder / "resnet50_three_faults.onnx")
     onnx.save(chain(2000), folder / "nodes2000.onnx")
+    shutil.copyfile(ROOT / "samples/resnet_stem.onnx", folder / "stem.onnx")
     copies_of_the_samples(folder / "zoo200", 200)
     three_gigabytes(folder)
     caffe_net(folder)

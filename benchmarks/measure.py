@@ -43,20 +43,22 @@ def seconds(command):
     errors = process.communicate()[1].decode(errors="replace")
     # Exit code 1 is a finding, but it is also how Python ends on an exception.
     if process.returncode not in (0, 1) or "Traceback" in errors:
-        sys.exit(f"failed: {' '.join(map(str, command))}\n{errors}")
+        last_words = errors.strip().rpartition("\n")[2]
+        raise RuntimeError(f"{' '.join(map(str, command))} failed: {last_words}")
     return time.perf_counter() - start
 
 
 def megabytes(command):
     """The peak of its largest process, and the most that the others hold on their own."""
-    process, others = _start(command), 0
+    process, looks = _start(command), []
     first = psutil.Process(process.pid)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         with suppress(psutil.Error):
             family = (first, *first.children(recursive=True))
-            held = sorted((each.memory_full_info() for each in family), key=lambda x: x.rss)
-            others = max(others, sum(each.uss for each in held[:-1]))
+            looks.append({each.pid: each.memory_full_info() for each in family})
         time.sleep(_SECONDS_BETWEEN_LOOKS)
+    _, largest = max((held.rss, pid) for look in looks for pid, held in look.items())
+    others = max(sum(held.uss for pid, held in look.items() if pid != largest) for look in looks)
     return ended[2].ru_maxrss / 2**10 + others / 2**20
 
 

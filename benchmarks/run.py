@@ -113,7 +113,7 @@ def diff_rows():
 def toolchain_rows():
     """For each toolchain that CONVCHECK_PYTHON_<NAME> names."""
     present = [x for x in TOOLCHAINS[1:] if f"CONVCHECK_PYTHON_{x.upper()}" in os.environ]
-    for name in ("squeezenet", "inception_v2", "resnet50"):
+    for name in ("stem", "squeezenet", "inception_v2", "resnet50"):
         for toolchain in ("onnxruntime", *present):
             checking = convcheck(f"{name}.onnx", "--target", toolchain)
             peer = "one comparison", comparing(toolchain, f"{name}.onnx")
@@ -149,7 +149,11 @@ def main(folder, *words):
     for rows in (starting_rows, check_rows, fix_rows, diff_rows, toolchain_rows):
         for name, command, peer, its_command in rows():
             if has_its_files(command) and (not words or any(word in name for word in words)):
-                ours, theirs = in_turns(command, its_command)
+                try:
+                    ours, theirs = in_turns(command, its_command)
+                except RuntimeError as error:  # a toolchain may refuse a model
+                    print(f"| {name} | {error} |", flush=True)
+                    continue
                 ratio = ours.seconds / theirs.seconds
                 print(f"| {name} | {ours} | {peer} | {theirs} | {ratio:.3g} |", flush=True)
 

@@ -1,7 +1,5 @@
 """One small case of each kind of failure that fuzzing found."""
 
-import contextlib
-
 import numpy as np
 import pytest
 from fuzz_targets import dumps, tflite_models
