@@ -33,6 +33,7 @@ class Builder:
         self.opset, self.stem = opset, stem
         self.taken = set() if taken is None else taken
         self.nodes: list[NodeProto] = []
+        self._last: dict[str, int] = {}  # the number that each name has got to
 
     def require(self, opset: int) -> None:
         """Raise NeedsOpset if the model's opset is older than this one."""
@@ -41,10 +42,10 @@ class Builder:
 
     def fresh(self, role: str) -> str:
         """A name that nothing else has, which is taken from now on."""
-        name, attempt = f"{self.stem}_{role}", 1
+        name = plain = f"{self.stem}_{role}"
         while name in self.taken:
-            attempt += 1
-            name = f"{self.stem}_{role}{attempt}"
+            self._last[plain] = self._last.get(plain, 1) + 1
+            name = f"{plain}{self._last[plain]}"
         self.taken.add(name)
         return name
 

@@ -27,6 +27,7 @@ class Exported:
         own = self._model.graph
         assert own, "only a model that is held as a graph can go to a toolchain"
         self.graph, self._own = own, own
+        self._layers = {layer.key: layer for layer in self._model.layers}
         self._file = None if model.framework else path
         self._rewritten: dict[str, str] = {}  # for each new node's output, the layer's
         if model.framework:
@@ -39,9 +40,8 @@ class Exported:
         """The layer of the user's file that a node stands for."""
         tensor = self._rewritten.get(node.output, node.output)
         node = self._own.root.producers[tensor]
-        layers = (layer for layer in self._model.layers if layer.key == ("", tensor))
-        name = self._model.layer_name(node)
-        return next(layers, None) or Site(name, node.proto.op_type, tensor, ("", tensor))
+        name, key = self._model.layer_name(node), ("", tensor)
+        return self._layers.get(key) or Site(name, node.proto.op_type, tensor, key)
 
     @contextmanager
     def subject(

@@ -45,7 +45,7 @@ def describe(search: Search, fault: Fault, exported: Exported, pictures: bool) -
     cause = _cause(search, fault)
     node = _culprit(fault, cause)
     site = site_of(node) if node else Site(WHOLE_MODEL, "Model", "", ("", ""))
-    layer, windows = _windows(search, node)
+    layer, windows = search.subject.windows_of(node) if node else (None, None)
     others = dict.fromkeys(site_of(each).name for each in fault.layers)
     others.pop(site.name, None)
     finding = Finding(
@@ -103,14 +103,6 @@ def _culprit(fault: Fault, cause: black_box.Cause | None) -> Node | None:
     proved = [node for node in fault.layers if cause and cause.tensor in node.outputs]
     windows = [node for node in fault.layers if node.op in WINDOW_OPS]
     return next(reversed(proved or windows or fault.layers), None)
-
-
-def _windows(search: Search, node: Node | None) -> tuple[WindowLayer | None, Windows | None]:
-    subject = search.subject
-    for layer, sized in zip(subject.graph.layers, subject.trace.at(), strict=True):
-        if node and layer.key == ("", node.output) and isinstance(layer, WindowLayer):
-            return layer, layer.windows(sized)
-    return None, None
 
 
 def _message(search: Search, fault: Fault, others: list[str], cause: black_box.Cause | None) -> str:

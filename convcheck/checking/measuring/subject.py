@@ -12,7 +12,8 @@ from convcheck.checking.measuring import flow, reference
 from convcheck.checking.measuring.parts import Part, empty_like
 from convcheck.checking.measuring.reference import Tensors
 from convcheck.formats.onnx.number_types import is_packed
-from convcheck.layers import Fact, Shapes, Trace, known
+from convcheck.geometry import Windows
+from convcheck.layers import Fact, Key, Layer, Shapes, Sized, Trace, WindowLayer, known
 from convcheck.onnx_graph.facts import Array, as_type
 from convcheck.onnx_graph.graph import OnnxGraph
 from convcheck.onnx_graph.nodes import Node, graphs_in
@@ -85,6 +86,18 @@ class Subject:
 
     def readers(self, node: Node) -> list[Node]:
         return [reader for name in node.outputs for reader in self._readers.get(name, ())]
+
+    def windows_of(self, node: Node) -> tuple[WindowLayer | None, Windows | None]:
+        """Its layer and where that puts its kernel, if it has one."""
+        layer, sized = self._sized_layers.get(("", node.output), (None, None))
+        if isinstance(layer, WindowLayer) and sized is not None:
+            return layer, layer.windows(sized)
+        return None, None
+
+    @cached_property
+    def _sized_layers(self) -> dict[Key, tuple[Layer, Sized]]:
+        pairs = zip(self.graph.layers, self.trace.at(), strict=True)
+        return {layer.key: (layer, sized) for layer, sized in pairs}
 
     @property
     def idle(self) -> list[Node]:
