@@ -119,11 +119,11 @@ def tensorflow(count, stem):
 
     sys.setrecursionlimit(10**5)
     y = x = keras.Input((8, 8, 4), batch_size=1)
-    for _ in range(count // 2):
+    keras.utils.set_random_seed(0)
+    for _ in range(count // 3):  # each block reads the input, or a long chain would lose it
         y = keras.layers.Conv2D(4, 2, padding="same", use_bias=False)(y)
-        y = keras.layers.Activation("tanh")(y)
+        y = keras.layers.Add()([keras.layers.Activation("tanh")(y), x])
     net = keras.Model(x, y)
-    net.set_weights([1.5 * w for w in net.get_weights()])
     net.save(f"{stem}.keras")
     called = tf.function(net, autograph=False).get_concrete_function(tf.TensorSpec(x.shape))
     frozen = convert_variables_to_constants_v2(called)
