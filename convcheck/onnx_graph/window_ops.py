@@ -132,7 +132,7 @@ def _padding(node: Node, kind: Kind) -> OnnxPadding:
     if auto_pad not in _AUTO_PADS:
         raise node.malformed(f"auto_pad is '{auto_pad}', not one of {', '.join(_AUTO_PADS)}")
     output_shape = _checked_ints(node, "output_shape", 0, limits.DIMENSION)
-    rank = len(attributes.get("kernel_shape") or attributes.get("strides") or output_shape)
+    rank = len(attributes.get("kernel_shape") or _checked_ints(node, "strides", 1) or output_shape)
     return OnnxPadding(
         pads=_checked_ints(node, "pads", 0),
         auto_pad=auto_pad,

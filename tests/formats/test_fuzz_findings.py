@@ -54,6 +54,19 @@ def test_a_tflite_file_that_litert_would_take_on_trust(part, change, words, tmp_
         convcheck.check(tmp_path / "m.tflite")
 
 
+def test_two_inputs_of_one_name():
+    net = model([node("Relu", "x", "y")], [1, 2, "h", "w"])
+    net.graph.input.append(model([node("Relu", "x", "y")], [1, 2, "w"]).graph.input[0])
+    with pytest.raises(ConvcheckError, match="2 of its inputs are named 'x'"):
+        convcheck.check(net)
+
+
+def test_strides_that_are_no_list():
+    net = model([node("Conv", "x,x", "y", strides=2)], [1, 2, 6, 6])
+    with pytest.raises(ConvcheckError, match="strides is not a list of integers"):
+        convcheck.check(net)
+
+
 def test_a_port_with_a_huge_batch():
     source, port = (model([node("Relu", "x", "y")], [n, 2, 6, 6]) for n in (1, 2**30))
     with pytest.raises(ConvcheckError, match=r"input 'x' \(1073741824x2x6x6\) is too large"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 
 from onnx import ModelProto
@@ -29,6 +30,9 @@ def read(source: Path | ModelProto, options: ReadOptions | None = None) -> OnnxM
     states_opset = "" in opsets_of(proto)
     opsets.complete(proto)
     graph = OnnxGraph(proto, weights)
+    for name, count in Counter(each.name for each in graph.inputs).items():
+        if count > 1:
+            raise ConvcheckError(f"{count} of its inputs are named '{name}'")
     if states_opset:
         return OnnxModel(graph)
     note = f"The model states no opset; it was read as opset {graph.opsets['']}."
