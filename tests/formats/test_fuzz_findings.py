@@ -105,3 +105,25 @@ def test_a_constant_of_two_types(tmp_path):
     (tmp_path / "m.pb").write_bytes(stored.SerializeToString())
     with pytest.raises(ConvcheckError, match="'pads' does not hold the type that it states"):
         convcheck.diff(tmp_path / "m.pb", IN_ONNX)
+
+
+@pytest.mark.parametrize("code", [0, 57])
+def test_a_node_of_no_known_type(code, tmp_path):
+    stored = padded_graph(1)
+    stored.node[2].attr["T"].type = code
+    (tmp_path / "m.pb").write_bytes(stored.SerializeToString())
+    with pytest.raises(ConvcheckError, match="'Pad' has no known T"):
+        convcheck.diff(tmp_path / "m.pb", IN_ONNX)
+
+
+def test_a_function_that_calls_itself(tmp_path):
+    tf = tensorflow()
+    inner = tf.function(lambda x: tf.nn.relu(x), autograph=False)
+    with tf.Graph().as_default() as built:
+        tf.identity(inner(tf.compat.v1.placeholder("float32", SHAPE, "x")), "y")
+    stored = built.as_graph_def()
+    (function,) = stored.library.function
+    function.node_def[0].op = function.signature.name
+    (tmp_path / "m.pb").write_bytes(stored.SerializeToString())
+    with pytest.raises(ConvcheckError, match="calls itself"):
+        convcheck.diff(tmp_path / "m.pb", IN_ONNX)

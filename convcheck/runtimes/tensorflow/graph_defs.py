@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from convcheck.errors import ConvcheckError
@@ -50,17 +51,24 @@ def pruned(graph_def: Any, ends: Iterable[str], replacements: Iterable[Any] = ()
     nodes = [node for name, node in by_name.items() if name in needed]
     result = tf.compat.v1.GraphDef(node=nodes, versions=graph_def.versions)
     result.library.function.extend(_called_functions(nodes, graph_def.library))
+    _refuse_recursion(result.library)
     for node in all_nodes(result):
-        _require_one_type(node)
+        operators.require_sound_types(node)
         node.device = ""
         node.attr.pop("_class", None)  # asks for the device of another node
     return result
 
 
-def _require_one_type(node: Any) -> None:
-    """TensorFlow aborts the process on a constant whose value is not of its stated type."""
-    if node.op == "Const" and node.attr["dtype"].type != node.attr["value"].tensor.dtype:
-        raise ConvcheckError(f"the constant '{node.name}' does not hold the type that it states")
+def _refuse_recursion(library: Any) -> None:
+    """TensorFlow would open up such a call until the memory ran out."""
+    calls = {
+        function.signature.name: {name for node in function.node_def for name in _callees(node)}
+        for function in library.function
+    }
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as error:
+        raise ConvcheckError(f"its function '{error.args[1][0]}' calls itself") from None
 
 
 def operators_in(graph_def: Any) -> set[str]:

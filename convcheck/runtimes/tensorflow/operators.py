@@ -9,7 +9,10 @@ from typing import Any
 from convcheck.errors import ConvcheckError
 from convcheck.runtimes.tensorflow.library import tf
 
+from tensorflow.core.framework import types_pb2  # isort: skip
 from tensorflow.python.framework import op_def_registry  # isort: skip
+
+_TYPES = set(types_pb2.DataType.values()) - {types_pb2.DT_INVALID}
 
 # An operator can name a file, a host or a callback only through text, or a handle made from text.
 _TEXT_AND_HANDLES = {dtype.as_datatype_enum for dtype in (tf.string, tf.resource, tf.variant)}
@@ -63,6 +66,21 @@ def _only_numbers(definition: Any) -> bool:
         or any("func" in x.type for x in definition.attr)
         or any("string" in x.type and not x.HasField("allowed_values") for x in definition.attr)
     )
+
+
+def require_sound_types(node: Any) -> None:
+    """TensorFlow aborts the process on a type that is missing, unknown, or not a constant's own."""
+    definition = op_def_registry.get(node.op)
+    for attribute in definition.attr if definition else ():
+        value = node.attr.get(attribute.name, attribute.default_value)
+        is_default = attribute.HasField("default_value") and value == attribute.default_value
+        # In a function, a placeholder stands for a type that the caller gives.
+        if attribute.type == "type" and not (
+            value.type in _TYPES or is_default or value.placeholder
+        ):
+            raise ConvcheckError(f"the node '{node.name}' has no known {attribute.name}")
+    if node.op == "Const" and node.attr["dtype"].type != node.attr["value"].tensor.dtype:
+        raise ConvcheckError(f"the constant '{node.name}' does not hold the type that it states")
 
 
 def require_pure(names: Iterable[str], also: Collection[str] = ()) -> None:
