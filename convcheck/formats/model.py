@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple, Self
 
@@ -117,6 +118,10 @@ class Model(ABC):
     # Listing its layers
 
     layers: tuple[Layer, ...] = ()
+
+    @cached_property
+    def layers_by_key(self) -> dict[Key, Layer]:
+        return {layer.key: layer for layer in self.layers}
 
     def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:
         """Every layer's sizes at each set of input shapes. `measured` shapes come from a run."""

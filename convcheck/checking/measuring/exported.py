@@ -27,7 +27,6 @@ class Exported:
         own = self._model.graph
         assert own, "only a model that is held as a graph can go to a toolchain"
         self.graph, self._own = own, own
-        self._layers = {layer.key: layer for layer in self._model.layers}
         self._file = None if model.framework else path
         self._rewritten: dict[str, str] = {}  # for each new node's output, the layer's
         if model.framework:
@@ -41,7 +40,7 @@ class Exported:
         tensor = self._rewritten.get(node.output, node.output)
         node = self._own.root.producers[tensor]
         name, key = self._model.layer_name(node), ("", tensor)
-        return self._layers.get(key) or Site(name, node.proto.op_type, tensor, key)
+        return self._model.layers_by_key.get(key) or Site(name, node.proto.op_type, tensor, key)
 
     @contextmanager
     def subject(

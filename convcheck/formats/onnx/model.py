@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from convcheck.formats.model import Model, Runner
 from convcheck.formats.onnx import lost_sizes, module_paths, number_types
@@ -76,7 +75,7 @@ class OnnxModel(Model):
         given = zip(node.inputs, operation.operands, strict=True)
         if not all(is_numbers(value) for name, value in given if name):
             return None
-        layer = self._layers_by_key.get(("", node.output))
+        layer = self.layers_by_key.get(("", node.output))
         return replace(
             operation,
             opset=min(opset, NEWEST_RUNNABLE_OPSET),
@@ -86,10 +85,6 @@ class OnnxModel(Model):
             as_stored=bool(recording.origins) and not (self.framework or recording.refusal),
             rounded_to=number_types.steps_of_constants(self.graph, node, operation, recording),
         )
-
-    @cached_property
-    def _layers_by_key(self) -> dict[Key, Layer]:
-        return {layer.key: layer for layer in self.layers}
 
     def trace(self, probes: Sequence[Shapes], measured: Mapping[Key, Shape] | None = None) -> Trace:
         return self.graph.trace(probes, measured)
